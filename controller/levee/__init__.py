@@ -1,0 +1,1 @@
+"""The Levee controller: config, policy, state and the command line."""

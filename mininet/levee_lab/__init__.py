@@ -1,0 +1,1 @@
+"""The Mininet lab: topologies, traffic, scenarios and reports."""

@@ -1,0 +1,1 @@
+"""The reference switch: the P4 core on BMv2."""
