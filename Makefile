@@ -1,0 +1,66 @@
+# Every target first sets up what it needs, on Debian 12.
+
+TARGET ?= xdp
+STATE_DIR ?= /var/lib/levee
+ADDRESS ?= unix:$(STATE_DIR)/p4runtime.sock
+PYTHON ?= /usr/bin/python3
+
+RUN_PACKAGES = clang-19 libbpf-dev linux-libc-dev python3-venv
+LAB_PACKAGES = curl ethtool gcc iproute2 iputils-ping libc6-dev mininet net-tools nftables nginx \
+	tcpdump
+TEST_PACKAGES = git
+
+export PATH := $(PATH):/usr/sbin:/sbin
+# sudo resets PATH, on which the user may have p4c and BMv2.
+ROOT := $(if $(filter 0,$(shell id -u)),,sudo env "PATH=$(PATH)" PYTHONDONTWRITEBYTECODE=1)
+absent = $(filter-out $(shell dpkg-query -W -f '$${db:Status-Status}=$${Package}\n' $(1) \
+	2>/dev/null | sed -n 's/^installed=//p'),$(1))
+
+# Debian starts a public web server when it installs nginx; the lab wants only the program.
+define install
+$(if $(1),$(ROOT) apt-get update
+$(ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $(1))
+$(if $(and $(filter nginx,$(1)),$(wildcard /run/systemd/system)),$(ROOT) systemctl disable --now nginx)
+endef
+
+.PHONY: demo test lint shell setup pipeline packages test-packages
+.NOTPARALLEL:
+
+demo: setup
+	$(ROOT) .venv/bin/levee lab run syn-flood --target $(TARGET) $(ARGS)
+
+test: lint test-packages .venv-shell/installed
+	$(ROOT) .venv/bin/pytest -p no:cacheprovider $(ARGS)
+
+lint: setup
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+
+# The controller's election id is the time at which it connected, so the present outranks it.
+shell: .venv-shell/installed
+	@$(ROOT) .venv-shell/bin/python -m p4runtime_sh --grpc-addr '$(ADDRESS)' --device-id 1 \
+		--election-id 0,$$(date +%s%N) --no-ssl $(ARGS)
+
+pipeline: setup
+	.venv/bin/python -m levee_xdp.pipeline_build
+
+setup: .venv/installed
+
+packages:
+	$(call install,$(call absent,$(RUN_PACKAGES) $(LAB_PACKAGES)))
+
+test-packages:
+	$(call install,$(call absent,$(TEST_PACKAGES)))
+
+.venv/installed: pyproject.toml requirements/dev.txt | packages
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --requirement requirements/dev.txt
+	.venv/bin/pip install --quiet --no-build-isolation --constraint requirements/dev.txt --editable .
+	touch $@
+
+# p4runtime-shell needs an older protobuf than the controller does.
+.venv-shell/installed: requirements/shell.txt | packages
+	$(PYTHON) -m venv .venv-shell
+	.venv-shell/bin/pip install --quiet --requirement requirements/shell.txt
+	touch $@

@@ -1,0 +1,139 @@
+"""`levee lab`."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, get_args
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
+
+from levee.config import Service
+from levee_bmv2.switch import Bmv2Error
+from levee_lab import needs, report, runner
+from levee_lab.errors import LabError
+from levee_lab.flood import MAX_RATE
+from levee_lab.prompt import open_prompt
+from levee_lab.protection import Target
+from levee_lab.scenario import Options
+from levee_lab.scenarios import SCENARIOS
+from levee_lab.seal import SCRATCH, run_sealed
+
+app = typer.Typer(
+    help="Attacks on a sealed Mininet network, with and without Levee.", no_args_is_help=True
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TargetOption = Annotated[Target, typer.Option(help="The switch that runs the P4 core.")]
+STRATEGIES = get_args(Service.model_fields["strategy"].annotation)
+
+
+def _known_strategy(word: str) -> str:
+    if word not in STRATEGIES:
+        raise typer.BadParameter(f"no strategy {word!r}; choose from {', '.join(STRATEGIES)}")
+    return word
+
+
+StrategyOption = Annotated[
+    str | None,
+    typer.Option(parser=_known_strategy, metavar="NAME", help=f"One of {', '.join(STRATEGIES)}."),
+]
+
+
+@app.command("list")
+def list_scenarios(as_json: Json = False) -> None:
+    """List the scenarios."""
+    if as_json:
+        print(json.dumps([{"name": s.name, "summary": s.summary} for s in SCENARIOS.values()]))
+        return
+    width = max(map(len, SCENARIOS))
+    for scenario in SCENARIOS.values():
+        print(f"{scenario.name:{width}}  {scenario.summary}")
+
+
+@app.command()
+def run(
+    name: Annotated[str, typer.Argument(help="A scenario from `levee lab list`.")],
+    target: TargetOption = Target.XDP,
+    strategy: StrategyOption = None,
+    rate: Annotated[
+        int | None, typer.Option(min=1, max=MAX_RATE, help="Attack packets a second.")
+    ] = None,
+    captures: Annotated[bool, typer.Option("--captures", help="Also write pcap files.")] = False,
+    output: Annotated[
+        Path | None, typer.Option(help="The folder for the report; else one in lab-results/.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a scenario without Levee and with it, and compare."""
+    if name not in SCENARIOS:
+        raise typer.BadParameter(f"no scenario {name!r}; choose from {', '.join(SCENARIOS)}")
+    options = Options(target, strategy, rate, captures)
+    folder = (output or Path("lab-results", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")).resolve()
+    if folder.is_relative_to(SCRATCH):
+        raise typer.BadParameter(f"the lab has a {SCRATCH} of its own; choose another --output")
+
+    def lab() -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        with _progress_bars() as progress:
+            comparison = runner.compare(SCENARIOS[name], options, SCRATCH, folder, progress)
+        if as_json:
+            print(json.dumps(comparison.as_json()))
+        else:
+            Console().print(report.table(comparison))
+        typer.echo(f"Report: {report.write(comparison, folder)}", err=as_json)
+
+    _enter(lab, target)
+
+
+@app.command()
+def shell(
+    target: TargetOption = Target.XDP,
+    strategy: StrategyOption = None,
+    unprotected: Annotated[
+        bool, typer.Option("--unprotected", help="A plain bridge in Levee's place.")
+    ] = False,
+) -> None:
+    """Open Mininet's prompt on the lab's network."""
+    options = Options(target, strategy)
+    _enter(
+        lambda: open_prompt(options, SCRATCH, protected=not unprotected), target, interactive=True
+    )
+
+
+def _enter(lab: Callable[[], None], target: Target, *, interactive: bool = False) -> None:
+    def check_and_seal() -> int:
+        needs.check(target)
+        return run_sealed(lambda: _explained(lab), interactive=interactive)
+
+    raise typer.Exit(_explained(check_and_seal))
+
+
+def _explained(work: Callable[[], int | None]) -> int:
+    """The exit status of `work`; a failure becomes a message."""
+    try:
+        return work() or 0
+    except (LabError, Bmv2Error, OSError) as error:
+        typer.echo(f"levee lab: {error}", err=True)
+        return 1
+
+
+@contextmanager
+def _progress_bars() -> Iterator[runner.Progress]:
+    """Shows a bar for each half on a terminal, and a line as each begins elsewhere."""
+    console = Console(stderr=True)
+    columns = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn())
+    tasks: dict[str, TaskID] = {}
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bars:
+
+        def show(what: str, share: float) -> None:
+            if what not in tasks:
+                tasks[what] = bars.add_task(what, total=1.0)
+                if not console.is_terminal:
+                    console.print(f"{what}...", highlight=False)
+            bars.update(tasks[what], completed=share)
+
+        yield show

@@ -1,0 +1,93 @@
+"""Builds and runs the source of forged SYNs, `syn_source.c`."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from levee_lab import plan
+from levee_lab.errors import LabError
+from levee_lab.host import Host, Process
+
+MAX_RATE = 2_000_000
+MAX_SECONDS = 120
+# A SYN's serial number times SCATTER gives 32 bits: the source address, then the source port.
+SCATTER = 0x9E3779B1
+PORT_BITS = plan.FORGED_IPV4.prefixlen
+
+
+@dataclass(frozen=True)
+class Sent:
+    syns: int
+    seconds: float
+
+    @property
+    def rate(self) -> float:
+        return self.syns / self.seconds
+
+
+class Flood:
+    """A flood in progress. `started` is in seconds since the epoch."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        assert process.stdout is not None
+        first_line = process.stdout.readline()
+        if not first_line:
+            raise LabError(process.communicate()[1].strip())
+        self.started = float(first_line)
+
+    def stop(self) -> Sent:
+        self._process.terminate()
+        assert self._process.stdout is not None
+        totals = self._process.stdout.read()
+        if self._process.wait() != 0:
+            raise LabError(f"the flood failed: {self._process.communicate()[1].strip()}")
+        syns, seconds = totals.split()
+        return Sent(int(syns), float(seconds))
+
+
+class SynSource:
+    """The compiled program, which works on the lab's attacker host alone."""
+
+    def __init__(self, work_dir: Path) -> None:
+        self.program = work_dir / "syn_source"
+        constants = {
+            "INTERFACE": f'"{plan.ATTACKER_INTERFACE}"',
+            "ATTACKER_MAC": f'"{plan.ATTACKER.mac}"',
+            "ROUTER_MAC": f'"{plan.ATTACKER_GATEWAY.mac}"',
+            "SERVER_IPV4": f'"{plan.SERVER.ipv4}"',
+            "SERVER_IPV6": f'"{plan.SERVER.ipv6}"',
+            "FORGED_IPV4": f'"{plan.FORGED_IPV4.network_address}"',
+            "FORGED_IPV6": f'"{plan.FORGED_IPV6.network_address}"',
+            "SCATTER": f"{SCATTER}u",
+            "PORT_BITS": PORT_BITS,
+            "MAX_RATE": MAX_RATE,
+            "MAX_SECONDS": MAX_SECONDS,
+        }
+        defines = [f"-D{name}={value}" for name, value in constants.items()]
+        source = Path(__file__).with_name("syn_source.c")
+        compiler = subprocess.run(
+            ["cc", "-O2", "-Wall", *defines, "-o", self.program, source],
+            capture_output=True,
+            text=True,
+        )
+        if compiler.returncode != 0:
+            raise LabError(f"cannot compile {source}:\n{compiler.stderr}")
+
+    @contextmanager
+    def flooding(
+        self, attacker: Host, *, port: int, rate: int, seconds: float, version: int = 4
+    ) -> Iterator[Flood]:
+        """Floods the server's `port` for `seconds`, or until the context ends."""
+        with attacker.running(self.program, version, port, rate, seconds) as process:
+            yield Flood(process)
+
+
+def serial_number(address: IPv4Address, port: int) -> int:
+    """Which SYN of its flood, counted from 0, came from this address and port."""
+    host = int(address) - int(plan.FORGED_IPV4.network_address)
+    scattered = host << PORT_BITS | port % (1 << PORT_BITS)
+    return scattered * pow(SCATTER, -1, 1 << 32) % (1 << 32)

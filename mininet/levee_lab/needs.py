@@ -1,0 +1,38 @@
+"""What the lab needs from the machine."""
+
+import os
+import shutil
+
+from levee_bmv2 import switch as bmv2
+from levee_lab.errors import LabError
+from levee_lab.protection import Target
+
+DEBIAN_PACKAGES = {
+    "cc": "gcc",
+    "ethtool": "ethtool",
+    "ifconfig": "net-tools",
+    "ip": "iproute2",
+    "mnexec": "mininet",
+    "nft": "nftables",
+    "nginx": "nginx",
+    "tcpdump": "tcpdump",
+}
+
+
+def check(target: Target) -> None:
+    """Raises one error that names all that is missing, with the fixes."""
+    if os.geteuid() != 0:
+        raise LabError("the lab makes network namespaces, so it needs root: run it with sudo")
+    problems = [
+        f"{program} is missing: apt-get install --no-install-recommends {package}"
+        for program, package in DEBIAN_PACKAGES.items()
+        if shutil.which(program) is None
+    ]
+    if target is Target.XDP:
+        from levee_xdp.needs import missing
+
+        problems += [f"{what}: {fix}" for what, fix in missing()]
+    elif not bmv2.installed():
+        problems.append(f"{bmv2.PROGRAM} is missing: install BMv2, or use --target xdp")
+    if problems:
+        raise LabError("\n".join(problems))

@@ -1,0 +1,91 @@
+"""Served requests, latency and Levee's verdicts over time."""
+
+import math
+from itertools import pairwise
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from levee_lab.results import COLUMNS, Comparison, Half
+
+BIN_SECONDS = 0.5
+SERVED = "#1b7f5c"
+FAILED = "#d1495b"
+ATTACK = "#f3ede2"
+PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 else f"{value:g}")
+
+
+def draw(comparison: Comparison) -> Figure:
+    figure = Figure(figsize=(10, 7.5), layout="constrained")
+    panels = figure.subplot_mosaic(
+        [["served0", "served1"], ["latency0", "latency1"], ["verdicts", "verdicts"]]
+    )
+    halves = (comparison.unprotected, comparison.protected)
+    for column, half in enumerate(halves):
+        panels[f"served{column}"].set_title(COLUMNS[column], fontweight="bold")
+        _served(panels[f"served{column}"], half)
+        _latency(panels[f"latency{column}"], half)
+    panels["served0"].set_ylabel("Honest requests a second")
+    panels["latency0"].set_ylabel("Latency (ms)")
+    _verdicts(panels["verdicts"], comparison.protected)
+    return figure
+
+
+def _timeline(axes: Axes, half: Half) -> int:
+    """Lays out the time axis with the attack shaded, and returns its length in seconds."""
+    end = math.ceil(half.requests[-1].due)
+    axes.axvspan(half.attack_at, end, color=ATTACK, zorder=0, label="attack")
+    axes.set_xlim(0, end)
+    axes.set_xlabel("Seconds")
+    axes.spines[["top", "right"]].set_visible(False)
+    return end
+
+
+def _served(axes: Axes, half: Half) -> None:
+    end = _timeline(axes, half)
+    served = [request.due for request in half.requests if not request.failure]
+    failed = [request.due for request in half.requests if request.failure]
+    axes.hist(
+        [served, failed],
+        bins=round(end / BIN_SECONDS),
+        range=(0, end),
+        weights=[[1 / BIN_SECONDS] * len(group) for group in (served, failed)],
+        stacked=True,
+        rwidth=0.85,
+        color=[SERVED, FAILED],
+        label=["served", "failed"],
+    )
+    axes.set_ylim(0, 1.3 * len(half.requests) / end)
+    axes.legend(loc="upper right", ncols=3, frameon=True, borderaxespad=0.2)
+
+
+def _latency(axes: Axes, half: Half) -> None:
+    _timeline(axes, half)
+    axes.scatter(
+        [request.due for request in half.requests],
+        [request.seconds * 1e3 for request in half.requests],
+        c=[FAILED if request.failure else SERVED for request in half.requests],
+        s=6,
+    )
+    axes.set_yscale("log")
+    axes.set_ylim(0.1, 2.5e3 * half.timeout)
+    axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
+
+
+def _verdicts(axes: Axes, half: Half) -> None:
+    _timeline(axes, half)
+    totals = half.samples[-1].outcomes
+    for verdict in sorted(filter(totals.get, totals), key=totals.__getitem__, reverse=True):
+        rates = [
+            (new.outcomes.get(verdict, 0) - old.outcomes.get(verdict, 0)) / (new.at - old.at)
+            for old, new in pairwise(half.samples)
+        ]
+        edges = [sample.at for sample in half.samples]
+        axes.stairs(rates, edges, baseline=None, linewidth=1.8, label=verdict.replace("_", " "))
+    axes.set_title("Levee's verdicts", fontweight="bold")
+    axes.set_yscale("symlog", linthresh=1, linscale=0.5)
+    axes.set_ylim(0, 3 * axes.get_ylim()[1])
+    axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
+    axes.set_ylabel("Packets a second")
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False).set_in_layout(True)

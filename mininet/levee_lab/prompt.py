@@ -1,0 +1,42 @@
+"""Mininet's prompt on the lab's network."""
+
+import shlex
+from pathlib import Path
+
+from mininet.cli import CLI
+from mininet.log import setLogLevel
+
+from levee_lab import plan, website
+from levee_lab.flood import SynSource
+from levee_lab.host import Host
+from levee_lab.runner import protect, staged
+from levee_lab.scenario import Options
+
+WELCOME = f"""\
+client, attacker --- router --- s1 --- server ({plan.SERVER.ipv4}, nginx)
+
+  client curl -sI --max-time 2 server
+  attacker syn_source 4 {website.PORT} 2000 30 &    forged SYNs: IP version, port, rate, seconds"""
+WITH_LEVEE = """\
+  s1 levee status                        any levee command; the config is {config}"""
+
+
+def open_prompt(options: Options, scratch: Path, *, protected: bool) -> None:
+    with staged(options, scratch / "lab") as stage:
+        network = stage.network
+        _define(network.attacker, "syn_source", SynSource(stage.work_dir).program)
+        welcome = [WELCOME]
+        if protected:
+            levee = protect(stage)
+            _define(network.switch, "levee", *levee.invocation)
+            welcome.append(WITH_LEVEE.format(config=levee.config))
+        else:
+            network.bridge()
+        print(*welcome, "", sep="\n", flush=True)
+        setLogLevel("output")
+        CLI(network.mininet)
+
+
+def _define(host: Host, name: str, *command: str | Path) -> None:
+    """Makes `name` a command of the host's shell."""
+    host.node.cmd(f"alias {name}={shlex.quote(shlex.join(map(str, command)))}")

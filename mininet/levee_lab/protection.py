@@ -1,0 +1,113 @@
+"""Runs the real `levee` command on the lab's switch."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Self
+
+from levee_bmv2.switch import Bmv2Switch
+from levee_lab.errors import LabError
+from levee_lab.host import Host, Process
+from levee_lab.network import INSIDE, OUTSIDE
+from levee_lab.waiting import wait_until
+
+# The first start on a machine compiles the pipeline.
+START_SECONDS = 120.0
+
+Table = Mapping[str, object]
+
+
+class Target(StrEnum):
+    XDP = "xdp"
+    BMV2 = "bmv2"
+
+
+class Levee:
+    """A context manager that is entered once `levee status` reports protection.
+
+    Each of `services` is one `[[service]]` table. All other settings keep their defaults.
+    """
+
+    def __init__(
+        self, switch: Host, target: Target, services: Sequence[Table], work_dir: Path
+    ) -> None:
+        self.config = work_dir / "levee.toml"
+        self.log = work_dir / "levee.log"
+        self.state_dir = work_dir / "state"
+        self.target = target
+        self.bmv2: Bmv2Switch | None = None
+        self._switch = switch
+        self._services = services
+        self.invocation = (sys.executable, "-P", "-m", "levee", "-c", self.config)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            if self.target is Target.BMV2:
+                with self._switch.entered():
+                    bmv2 = Bmv2Switch({1: OUTSIDE, 2: INSIDE}, self.config.parent)
+                    self.bmv2 = stack.enter_context(bmv2)
+            self.configure(self._services)
+            self._cleanup = stack
+            self.start()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def configure(self, services: Sequence[Table]) -> None:
+        """Writes the config file."""
+        tables: list[tuple[str, Table]] = [("", {"state_dir": str(self.state_dir)})]
+        if self.bmv2 is None:
+            tables.append(("[switch]", {"outside": OUTSIDE, "inside": INSIDE}))
+        else:
+            remote = {"address": self.bmv2.address, "target": "bmv2", "outside": 1, "inside": 2}
+            tables.append(("[[switch]]", remote))
+        tables += [("[[service]]", service) for service in services]
+        self.config.write_text("\n".join(_toml(*table) for table in tables).lstrip())
+
+    def start(self) -> None:
+        """Starts `levee run`, also after `kill`."""
+        with self.log.open("a") as log:
+            running = self._switch.running(*self.invocation, "run", stdout=log, stderr=log)
+            self.process: Process = self._cleanup.enter_context(running)
+        try:
+            wait_until(self._protects, "Levee to protect its services", START_SECONDS)
+        except LabError as error:
+            raise LabError(f"{error}; it said:\n{self.log.read_text()}") from None
+
+    def kill(self) -> None:
+        """Ends the controller as a crash would, and leaves the switch running."""
+        self.process.kill()
+        self.process.wait()
+
+    def spawn(self, *arguments: str) -> Process:
+        """Starts any other `levee` command."""
+        return self._switch.spawn(*self.invocation, *arguments)
+
+    def command(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        with self.spawn(*arguments) as process:
+            output, errors = process.communicate()
+        return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
+
+    def services(self) -> dict[str, dict[str, Any]]:
+        """What `levee status --json` says of each service, by name."""
+        status = self.command("status", "--json")
+        if not status.stdout:
+            raise LabError(f"`levee status` failed: {status.stderr.strip()}")
+        return {service["name"]: service for service in json.loads(status.stdout)["services"]}
+
+    def _protects(self) -> bool:
+        if self.process.poll() is not None:
+            raise LabError(f"`levee run` ended with status {self.process.returncode}")
+        return self.command("status").returncode == 0
+
+
+def _toml(header: str, table: Table) -> str:
+    # Strings, numbers, booleans and lists of them read the same in JSON and TOML.
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items()]
+    return "\n".join([header, *lines, ""])

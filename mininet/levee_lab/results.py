@@ -1,0 +1,82 @@
+"""What a run measured, and the figures drawn from it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from levee_lab.visitors import Request
+
+COLUMNS = ("Without Levee", "With Levee")
+
+
+@dataclass(frozen=True)
+class Figure:
+    key: str  # in the JSON
+    label: str  # in the table
+    value: float | None
+    form: str = "{:,.0f}"
+
+    def __str__(self) -> str:
+        return "-" if self.value is None else self.form.format(self.value)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Levee's packet counts for the service, by verdict, since it started."""
+
+    at: float  # seconds into the schedule
+    outcomes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Half:
+    requests: Sequence[Request]
+    timeout: float
+    attack_at: float
+    attack_figures: Sequence[Figure]
+    samples: Sequence[Sample] = ()
+
+    def figures(self) -> list[Figure]:
+        attacked = [request for request in self.requests if request.due >= self.attack_at]
+        # Left out, failures would make a dead site look fast.
+        waits = sorted(1e3 * (self.timeout if r.failure else r.seconds) for r in self.requests)
+        return [
+            Figure("requests", "Honest requests", len(self.requests)),
+            Figure("success", "Served", _share_served(self.requests), "{:.1%}"),
+            Figure("success_in_attack", "Served in the attack", _share_served(attacked), "{:.1%}"),
+            Figure("p50_ms", "Latency, median", percentile(waits, 50), "{:,.1f} ms"),
+            Figure("p99_ms", "Latency, 99th percentile", percentile(waits, 99), "{:,.1f} ms"),
+            *self.attack_figures,
+        ]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    summary: str
+    unprotected: Half
+    protected: Half
+
+    def rows(self) -> list[tuple[str, str, str]]:
+        pairs = zip(self.unprotected.figures(), self.protected.figures(), strict=True)
+        return [(before.label, str(before), str(after)) for before, after in pairs]
+
+    def note(self) -> str:
+        return f"A failed request counts as the timeout, {self.protected.timeout:g} s."
+
+    def as_json(self) -> dict[str, dict[str, object]]:
+        protected = _values(self.protected) | {"verdicts": self.protected.samples[-1].outcomes}
+        return {"unprotected": _values(self.unprotected), "protected": protected}
+
+
+def percentile(ordered: Sequence[float], percent: int) -> float:
+    """The smallest value that `percent` of the values do not exceed."""
+    return ordered[math.ceil(len(ordered) * percent / 100) - 1]
+
+
+def _share_served(requests: Sequence[Request]) -> float:
+    return sum(request.failure is None for request in requests) / len(requests)
+
+
+def _values(half: Half) -> dict[str, object]:
+    return {f.key: None if f.value is None else round(f.value, 4) for f in half.figures()}

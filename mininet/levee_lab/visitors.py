@@ -1,0 +1,98 @@
+"""Honest HTTP clients. Each arrives on schedule, whatever became of the others, and asks once.
+
+They run as a process of their own on the client host, so that the lab's own work is not timed.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from http.client import HTTPConnection, HTTPException
+
+from levee_lab import plan, website
+from levee_lab.errors import LabError
+from levee_lab.host import Host, Process
+
+
+@dataclass(frozen=True)
+class Schedule:
+    seconds: float
+    per_second: int = 50
+    addresses: int = 20
+    timeout: float = 4.0
+
+
+@dataclass(frozen=True)
+class Request:
+    due: float  # seconds into the schedule
+    seconds: float  # from when it was due until it was served or failed
+    failure: str | None
+
+
+class Visitors:
+    """A schedule in progress. `started` is in seconds since the epoch."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self.started = float(self._read_line())
+
+    def requests(self) -> list[Request]:
+        """Waits until the last request has been served or has failed."""
+        return [Request(**fields) for fields in json.loads(self._read_line())]
+
+    def _read_line(self) -> str:
+        assert self._process.stdout is not None
+        line: str = self._process.stdout.readline()
+        if not line:
+            raise LabError(f"the honest clients failed:\n{self._process.communicate()[1]}")
+        return line
+
+
+@contextmanager
+def visiting(client: Host, schedule: Schedule) -> Iterator[Visitors]:
+    command = (sys.executable, "-P", "-m", __name__, json.dumps(asdict(schedule)))
+    with client.running(*command) as process:
+        yield Visitors(process)
+
+
+def _fetch(source: str, timeout: float) -> str | None:
+    """Why the page did not arrive whole, or None if it did."""
+    connection = HTTPConnection(plan.SERVER.ipv4, website.PORT, timeout, (source, 0))
+    try:
+        connection.request("GET", "/", headers={"Connection": "close"})
+        return None if connection.getresponse().read() == website.PAGE else "wrong page"
+    except TimeoutError:
+        return "timed out"
+    except ConnectionError:
+        return "reset"
+    except (OSError, HTTPException) as error:
+        return str(error)
+    finally:
+        connection.close()
+
+
+def _follow(schedule: Schedule) -> list[Request]:
+    start = time.monotonic()
+
+    def visit(due: float, source: str) -> Request:
+        failure = _fetch(source, schedule.timeout)
+        seconds = time.monotonic() - start - due
+        return Request(due, seconds, "timed out" if seconds > schedule.timeout else failure)
+
+    count = round(schedule.seconds * schedule.per_second)
+    # The pool makes a thread only when all others are busy, so no visitor waits for another.
+    with ThreadPoolExecutor(max_workers=count) as pool:
+        visits = []
+        for number in range(count):
+            due = number / schedule.per_second
+            time.sleep(max(0.0, start + due - time.monotonic()))
+            visits.append(pool.submit(visit, due, plan.VISITORS[number % schedule.addresses]))
+    return [visit.result() for visit in visits]
+
+
+if __name__ == "__main__":
+    print(time.time(), flush=True)
+    print(json.dumps([asdict(done) for done in _follow(Schedule(**json.loads(sys.argv[1])))]))
