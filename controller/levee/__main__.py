@@ -1,0 +1,3 @@
+from levee.cli import main
+
+main()

@@ -1,0 +1,219 @@
+"""The `levee` command.
+
+Commands import what they need when they run: gRPC, pydantic and the lab would take longer to load
+than `status`, `block` and `why` take in all.
+"""
+
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from levee import durations, list_commands
+from levee.control_client import NotRunningError, ask
+from levee.errors import LeveeError
+from levee.state_dir import StateDir
+
+DEFAULT_CONFIG = Path("/etc/levee.toml")
+
+app = typer.Typer(
+    help="Keeps servers reachable under attack and overload.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They can print local variables, keys among them.
+    rich_markup_mode=None,
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Targets = Annotated[list[str], typer.Argument(metavar="ADDRESS...", help="Addresses or prefixes.")]
+Lasts = Annotated[
+    str | None,
+    typer.Option("--for", metavar="TIME", help="Lapse after this long, such as 90s, 10m or 7d."),
+]
+Reason = Annotated[str, typer.Option(help="A note that `levee why` shows.")]
+
+
+@app.callback()
+def _choose_config(
+    context: typer.Context,
+    file: Annotated[
+        Path, typer.Option("-c", "--config", envvar="LEVEE_CONFIG", help="The config file.")
+    ] = DEFAULT_CONFIG,
+) -> None:
+    context.obj = file
+
+
+@app.command()
+def run(context: typer.Context) -> None:
+    """Run the switch and the controller in the foreground."""
+    import asyncio
+
+    _log_to_stderr()
+    from levee import controller
+
+    asyncio.run(controller.run(context.obj))
+
+
+@app.command()
+def stop(
+    context: typer.Context,
+    drain: Annotated[
+        bool, typer.Option("--drain", help="First let spliced connections finish.")
+    ] = False,
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="The longest drain.")] = "5m",
+) -> None:
+    """Take Levee off the wire, whether or not its controller runs."""
+    try:
+        patience = durations.parse(timeout)
+    except ValueError as error:
+        raise LeveeError(f"--timeout: {error}") from None
+    seconds = patience if drain else None
+    try:
+        ask(StateDir.find(context.obj), "stop", drain=seconds)
+    except NotRunningError:
+        import asyncio
+
+        _log_to_stderr()
+        from levee import stopping
+
+        async def tell(note: str) -> None:
+            if note:
+                print(note, file=sys.stderr)
+
+        asyncio.run(stopping.stop_alone(context.obj, seconds, tell))
+    print("Levee is off the wire")
+
+
+@app.command()
+def reload(context: typer.Context) -> None:
+    """Apply the config file again. A bad file keeps the old config."""
+    for warning in ask(StateDir.find(context.obj), "reload"):
+        print(f"warning: {warning}", file=sys.stderr)
+    print("reloaded")
+
+
+@app.command()
+def status(context: typer.Context, as_json: Json = False) -> None:
+    """Report. Exits 0 only once every service is protected as configured."""
+    try:
+        report = ask(StateDir.find(context.obj), "status")
+    except NotRunningError as error:
+        report = {
+            "running": False,
+            "protected": False,
+            "problems": [str(error)],
+            "warnings": ["a data plane that was never stopped is still on the wire"],
+            "services": [],
+            "switches": [],
+        }
+    if as_json:
+        print(json.dumps(report))
+    else:
+        from levee import status_text
+
+        status_text.show(report)
+    raise typer.Exit(0 if report["protected"] else 1)
+
+
+@app.command()
+def block(
+    context: typer.Context, targets: Targets, lasts: Lasts = None, reason: Reason = ""
+) -> None:
+    """Drop packets from these sources."""
+    print(list_commands.add(StateDir.find(context.obj), "blocked", targets, lasts, reason))
+
+
+@app.command()
+def unblock(context: typer.Context, targets: Targets) -> None:
+    """Remove entries from the block list."""
+    print(list_commands.remove(StateDir.find(context.obj), "blocked", targets))
+
+
+@app.command()
+def allow(
+    context: typer.Context, targets: Targets, lasts: Lasts = None, reason: Reason = ""
+) -> None:
+    """Exempt these sources from every block."""
+    print(list_commands.add(StateDir.find(context.obj), "allowed", targets, lasts, reason))
+
+
+@app.command()
+def disallow(context: typer.Context, targets: Targets) -> None:
+    """Remove entries from the allow list."""
+    print(list_commands.remove(StateDir.find(context.obj), "allowed", targets))
+
+
+@app.command()
+def why(context: typer.Context, address: str, as_json: Json = False) -> None:
+    """Explain an address's verdict: reason, source and expiry."""
+    answer = list_commands.why(StateDir.find(context.obj), address)
+    print(json.dumps(answer) if as_json else list_commands.show_why(answer))
+
+
+@app.command()
+def check(context: typer.Context, as_json: Json = False) -> None:
+    """Check the config file, and change nothing."""
+    from levee import deployment
+
+    config = deployment.resolve(context.obj).config
+    for warning in config.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(config.model_dump_json() if as_json else f"{context.obj} is good")
+
+
+@app.command()
+def doctor(context: typer.Context, as_json: Json = False) -> None:
+    """Name whatever is missing, and the command that fixes it."""
+    from levee.doctor import examine
+
+    is_named = context.obj != DEFAULT_CONFIG or DEFAULT_CONFIG.exists()
+    found = examine(context.obj if is_named else None)
+    if as_json:
+        print(json.dumps([{"problem": problem, "fix": fix} for problem, fix in found]))
+    else:
+        print(
+            "\n".join(f"{problem}\n  fix: {fix}" for problem, fix in found) or "nothing is missing"
+        )
+    raise typer.Exit(1 if found else 0)
+
+
+@app.command()
+def shell(
+    context: typer.Context,
+    python: Annotated[Path, typer.Option(help="A Python that has p4runtime-shell.")] = Path(
+        ".venv-shell/bin/python"
+    ),
+    switch: Annotated[int, typer.Option(min=1, help="Which switch of the config.")] = 1,
+) -> None:
+    """Open p4runtime-shell on the running switch."""
+    from levee.shell import open_shell
+
+    open_shell(context.obj, python, switch)
+
+
+@app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def lab(context: typer.Context) -> None:
+    """Attack scenarios and the Mininet prompt."""
+    from levee_lab.cli import app as lab_app
+
+    lab_app(args=context.args, prog_name="levee lab")
+
+
+def _log_to_stderr() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its failures reach the log in our words.
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("levee").setLevel(logging.INFO)
+
+
+def main() -> None:
+    try:
+        app(prog_name="levee")
+    except LeveeError as error:
+        sys.exit(f"levee: {error}")

@@ -1,0 +1,272 @@
+"""What a config file may say. `levee.config_file` loads it and words the errors."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    StrictBool,
+    StrictInt,
+    ValidationInfo,
+    model_validator,
+)
+
+from levee import prefixes, state_dir
+
+MAX_PORT = 31
+MAX_SERVICES = 255
+FORGEABLE = ("auth-full", "auth-wrong", "auth-ttl")
+
+# A Unix socket's path holds 107 bytes, and the switch's socket lies in the state directory.
+_LONGEST_STATE_DIR = 107 - len("/p4runtime.sock")
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _word(value: object) -> object:
+    return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
+
+
+def _prefix(value: object) -> prefixes.Prefix:
+    return prefixes.parse(str(value))
+
+
+def _mac(value: object) -> int:
+    digits = re.sub(r"[:.-]", "", str(value).strip())
+    if not isinstance(value, str) or not re.fullmatch(r"[0-9a-fA-F]{12}", digits):
+        raise ValueError(f'{value!r} is not a MAC address; write it like "02:00:00:00:00:01"')
+    if not is_unicast(int(digits, 16)):
+        raise ValueError(f"{value!r} is a group or zero address; give one machine's MAC address")
+    return int(digits, 16)
+
+
+def is_unicast(mac: int) -> bool:
+    return mac != 0 and not mac >> 40 & 1
+
+
+def _tcp_ports(value: object) -> tuple[int, ...]:
+    ports: set[int] = set()
+    for item in value if isinstance(value, list) else [value]:
+        span = re.fullmatch(r" *([0-9]{1,5}) *(?:- *([0-9]{1,5}) *)?", str(item))
+        first, last = (int(span[1]), int(span[2] or span[1])) if span else (0, 0)
+        if not 1 <= first <= last <= 65535:
+            raise ValueError(
+                f"{item!r} is not a TCP port; list numbers from 1 to 65535 or ranges, "
+                'like [80, 443, "8000-8010"]'
+            )
+        ports.update(range(first, last + 1))
+    if not ports:
+        raise ValueError("is empty; list at least one TCP port, like [80, 443]")
+    return tuple(sorted(ports))
+
+
+def _name(value: str) -> str:
+    if not value or not value.isprintable():
+        raise ValueError(f"{value!r} is not a name; use printable text on one line")
+    return value
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    assert info.context is not None
+    return state_dir.beside(info.context["file"], path)
+
+
+def _short_enough(path: Path) -> Path:
+    if len(bytes(path)) > _LONGEST_STATE_DIR:
+        raise ValueError(f"is too long for a socket; use at most {_LONGEST_STATE_DIR} bytes")
+    return path
+
+
+def _repeated(items: Iterable[Hashable]) -> list[Any]:
+    return [item for item, count in Counter(items).items() if count > 1]
+
+
+T = TypeVar("T")
+Port = TypeVar("Port")
+
+Many = Annotated[list[T], BeforeValidator(_listed)]
+Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed)]
+Word = Annotated[T, BeforeValidator(_word)]
+Name = Annotated[str, AfterValidator(_name)]
+Mac = Annotated[int, PlainValidator(_mac)]
+PortNumber = Annotated[StrictInt, Field(ge=1, le=MAX_PORT)]
+LocalPath = Annotated[Path, AfterValidator(_beside_config)]
+Address = Annotated[prefixes.Prefix, PlainValidator(_prefix), PlainSerializer(prefixes.show)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Service(Table):
+    name: Name
+    address: Some[Address]
+    ports: Annotated[tuple[int, ...], BeforeValidator(_tcp_ports)]
+    mode: Word[Literal["auto", "always", "observe"]] = "auto"
+    strategy: Word[Literal["cookie", "auth-cookie", "auth-full", "auth-wrong", "auth-ttl"]] = (
+        "cookie"
+    )
+    whitelist: Word[Literal["source", "subnet", "flow"]] = "source"
+    bloom: StrictBool = False
+
+    @property
+    def warnings(self) -> list[str]:
+        found = []
+        if self.strategy in FORGEABLE:
+            found.append(
+                f"service {self.name}: forged packets can pass {self.strategy}; "
+                "cookie and auth-cookie stop them"
+            )
+        if self.whitelist == "flow" and self.strategy in ("auth-cookie", "auth-full"):
+            found.append(
+                f"service {self.name}: {self.strategy} resets a client's first connection, so "
+                'whitelist = "flow" admits only clients that retry from the same port'
+            )
+        return found
+
+
+class Station(Table, Generic[Port]):
+    mac: Mac
+    port: Port
+    vlan: Annotated[StrictInt, Field(ge=0, le=4094)] = 0
+
+
+class Rewrite(Table, Generic[Port]):
+    port: Port
+    source: Mac = 0
+    destination: Mac = 0
+
+
+class Switch(Table, Generic[Port]):
+    outside: Some[Port]
+    inside: Some[Port]
+    station: Many[Station[Port]] = Field(default_factory=list)
+    rewrite: Many[Rewrite[Port]] = Field(default_factory=list)
+    pipeline: LocalPath | None = None
+
+    @property
+    def ports(self) -> list[Port]:
+        return [*self.outside, *self.inside]
+
+    @model_validator(mode="after")
+    def _ports_agree(self) -> Self:
+        if twice := _repeated(self.ports):
+            raise ValueError(f"{twice[0]!r} is listed twice; put it once in outside or in inside")
+        if len(self.ports) > MAX_PORT:
+            raise ValueError(f"outside and inside list too many ports; use at most {MAX_PORT}")
+        used = {
+            "station": [s.port for s in self.station],
+            "rewrite": [r.port for r in self.rewrite],
+        }
+        for key, ports in used.items():
+            if unknown := [port for port in ports if port not in self.ports]:
+                raise ValueError(f"a {key} has port {unknown[0]!r}; use one of {self.ports}")
+        if twice := _repeated(used["rewrite"]):
+            raise ValueError(f"port {twice[0]!r} has two rewrite tables; merge them")
+        if twice := _repeated(
+            s.mac.to_bytes(6).hex(":") + f" in VLAN {s.vlan}" for s in self.station
+        ):
+            raise ValueError(f"station {twice[0]} is listed twice; remove one")
+        return self
+
+
+class BuiltInSwitch(Switch[Name]):
+    """Ports are interface names."""
+
+    @property
+    def target(self) -> str:
+        return "xdp"
+
+
+class RemoteSwitch(Switch[PortNumber]):
+    address: Name
+    target: Word[Literal["bmv2", "xdp"]]
+    device_id: Annotated[StrictInt, Field(ge=1, lt=2**63)] = 1
+    ca: LocalPath | None = None
+    certificate: LocalPath | None = None
+    key: LocalPath | None = None
+    plaintext: StrictBool = False
+
+    @model_validator(mode="after")
+    def _link_is_private(self) -> Self:
+        given = {"ca": self.ca, "certificate": self.certificate, "key": self.key}
+        absent = [key for key, file in given.items() if file is None]
+        if 0 < len(absent) < len(given):
+            raise ValueError(
+                f"mutual TLS needs ca, certificate and key; add {' and '.join(absent)}"
+            )
+        if not _is_local(self.address) and absent and not self.plaintext:
+            raise ValueError(
+                f"cookie keys would travel to {self.address} in the clear; set ca, certificate "
+                "and key, or plaintext = true on a link that you trust"
+            )
+        return self
+
+
+def _is_local(address: str) -> bool:
+    if address.startswith("unix:"):
+        return True
+    parts = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})", address)
+    if not parts or not 1 <= int(parts[2]) <= 65535:
+        raise ValueError(f'address {address!r} is not HOST:PORT; write it like "127.0.0.1:9559"')
+    try:
+        return ip_address(parts[1].strip("[]")).is_loopback
+    except ValueError:
+        return parts[1] == "localhost"
+
+
+class Common(Table):
+    state_dir: Annotated[LocalPath, AfterValidator(_short_enough)] = state_dir.DEFAULT
+    service: Many[Service] = Field(default_factory=list)
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.service:
+            return ["no [[service]] is configured, so only the block list protects anything"]
+        return [warning for service in self.service for warning in service.warnings]
+
+    @model_validator(mode="after")
+    def _services_differ(self) -> Self:
+        if len(self.service) > MAX_SERVICES:
+            raise ValueError(f"service: too many; merge some, to at most {MAX_SERVICES}")
+        if twice := _repeated(service.name for service in self.service):
+            raise ValueError(f"service: two have the name {twice[0]!r}; rename one")
+        for index, service in enumerate(self.service):
+            for earlier in self.service[:index]:
+                addresses = set(service.address).intersection(earlier.address)
+                if addresses and (ports := set(service.ports).intersection(earlier.ports)):
+                    raise ValueError(
+                        f"service: {earlier.name!r} and {service.name!r} both have address "
+                        f"{prefixes.show(addresses.pop())} and port {min(ports)}; "
+                        "remove it from the ports of one"
+                    )
+        return self
+
+
+class BuiltInConfig(Common):
+    switch: BuiltInSwitch
+
+
+class RemoteConfig(Common):
+    switch: Some[RemoteSwitch]
+
+    @model_validator(mode="after")
+    def _switches_differ(self) -> Self:
+        if twice := _repeated((switch.address, switch.device_id) for switch in self.switch):
+            raise ValueError(f"switch: address {twice[0][0]} is listed twice; remove one")
+        return self
+
+
+Config = BuiltInConfig | RemoteConfig

@@ -1,0 +1,226 @@
+"""`levee run`: the stewards of all switches, and the commands that steer them."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from levee import control_server, deployment, ledger, status, stopping
+from levee.builtin import BuiltIn
+from levee.deployment import Deployment
+from levee.errors import LeveeError
+from levee.keys import Clock, KeyRing
+from levee.ledger import Edit, Grounds
+from levee.lists import Lists
+from levee.session import LinkError
+from levee.steward import Shared, Steward
+from levee.stopping import Tell
+from levee.tasks import race
+
+_SWEEP_SECONDS = 0.25
+_STILL_ON = "the controller has ended, but Levee stays on the wire; `levee stop` takes it off"
+
+log = logging.getLogger(__name__)
+
+
+async def run(file: Path) -> None:
+    deployed = deployment.resolve(file)
+    for warning in deployed.config.warnings:
+        log.warning("%s", warning)
+    await Controller(file, deployed).run()
+
+
+class Controller:
+    def __init__(self, file: Path, deployed: Deployment) -> None:
+        self._file = file
+        self._deployed = deployed
+        capacity = {
+            name: min(site.pipeline.schema.tables[name].size for site in deployed.sites)
+            for name in ledger.LISTS
+        }
+        self._lists = Lists(deployed.state.ledger, capacity)
+        self._stewards: list[Steward] = []
+        self._adopted_from: set[Steward] = set()
+        self._built_in: BuiltIn | None = None
+        self._reload_error: str | None = None
+        self._reloading = asyncio.Lock()
+        self._hung_up = asyncio.Event()
+        self._leaving = asyncio.Event()
+        self._stopping = False
+        self._stopped = False
+        self._off_the_wire: asyncio.Future[None] = asyncio.Future()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self._hung_up.set)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._leaving.set)
+        state = self._deployed.state
+        with state.claim(self._file):
+            async with control_server.serve(state.control_socket, self._handle):
+                await self._steer()
+                if not self._stopped:
+                    log.warning(_STILL_ON)
+                    return
+                try:
+                    await stopping.take_off(self._deployed)
+                except LeveeError as error:
+                    self._off_the_wire.set_exception(error)
+                    raise
+                log.info("stopped")
+                self._off_the_wire.set_result(None)
+
+    async def _steer(self) -> None:
+        deployed = self._deployed
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self._lists.close)
+            await self._lists.open()
+            if deployed.interfaces:
+                opening = BuiltIn.open(deployed.interfaces, deployed.state)
+                self._built_in = await stack.enter_async_context(opening)
+            clock = Clock()
+            shared = Shared(clock, KeyRing(deployed.state, clock.now()), self._lists, self._adopted)
+            for site in deployed.sites:
+                endpoint = self._built_in.endpoint if self._built_in else site.endpoint
+                assert endpoint is not None
+                self._stewards.append(Steward(site, endpoint, shared, self._built_in))
+            await race(
+                self._leaving.wait(),
+                self._expire(),
+                self._reload_on_hangup(),
+                *(steward.run() for steward in self._stewards),
+            )
+
+    async def _handle(self, request: dict[str, Any], tell: Tell) -> Any:
+        while not self._stewards:  # The socket opens first, so that commands wait and do not fail.
+            await asyncio.sleep(0.02)
+        match request["command"]:
+            case "status":
+                return await self._status()
+            case "add":
+                now, lasts = time.time(), request["seconds"]
+                grounds = Grounds(request["reason"], "operator", now, lasts and now + lasts)
+                await self._lists.add(edit := _edit(request), grounds)
+                return await self._enforce(edit)
+            case "remove":
+                removed = await self._lists.remove(edit := _edit(request))
+                await self._enforce(edit)
+                return removed
+            case "reload":
+                return await self._reload()
+            case "stop":
+                return await self._stop(request["drain"], tell)
+            case other:
+                raise LeveeError(f"this controller does not know {other!r}; restart `levee run`")
+
+    async def _status(self) -> dict[str, Any]:
+        notes = [f"the last reload failed: {self._reload_error}"] if self._reload_error else []
+        return await status.report(self._deployed.config, self._stewards, self._lists, notes)
+
+    async def _enforce(self, edit: Edit) -> None:
+        await self._on_every_switch("the change is saved", lambda steward: steward.push(edit))
+
+    async def _on_every_switch(self, done: str, work: Callable[[Steward], Awaitable[None]]) -> None:
+        async def attempt(steward: Steward) -> str:
+            try:
+                await steward.settled.wait()
+                await work(steward)
+            except LeveeError as error:
+                return f"{done}, but not yet in force on switch {steward.site.name}: {error}"
+            return ""
+
+        if failures := list(filter(None, await asyncio.gather(*map(attempt, self._stewards)))):
+            raise LinkError("\n".join(failures))
+
+    async def _expire(self) -> None:
+        while True:
+            with suppress(LeveeError):  # Already logged. A switch that missed this reconciles.
+                while lapsed := await self._lists.sweep():
+                    await self._offer(lapsed)
+            await asyncio.sleep(_SWEEP_SECONDS)
+
+    async def _offer(self, edit: Edit) -> None:
+        await asyncio.gather(*(each.push(edit) for each in self._stewards), return_exceptions=True)
+
+    async def _adopted(self, steward: Steward, edit: Edit) -> None:
+        if edit:
+            count = sum(map(len, edit.values()))
+            log.warning("the new ledger took %d list entries from %s", count, steward.site.name)
+            await self._offer(edit)
+        self._adopted_from.add(steward)
+        if self._adopted_from == set(self._stewards):
+            self._adopted_from.clear()
+            await self._lists.finish_adopting()
+
+    async def _reload_on_hangup(self) -> None:
+        while True:
+            await self._hung_up.wait()
+            self._hung_up.clear()
+            with suppress(LeveeError):  # Logged, and shown in status.
+                await self._reload()
+
+    async def _reload(self) -> list[str]:
+        async with self._reloading:
+            if self._lists.problem or not self._deployed.state.ledger.exists():
+                await self._lists.open()
+                for steward in self._stewards:
+                    steward.check_lists()
+            try:
+                fresh = deployment.resolve(self._file)
+                self._check_reloadable(fresh)
+                if self._built_in:
+                    self._built_in.set_ports(fresh.interfaces)
+            except LeveeError as error:
+                self._reload_error = str(error)
+                log.error("%s\nthe old config stays in force", error)
+                raise LeveeError(f"{error}\nthe old config stays in force") from None
+            self._deployed, self._reload_error = fresh, None
+            for steward, site in zip(self._stewards, fresh.sites, strict=True):
+                steward.site = site
+            log.info("reloaded %s", self._file)
+            for warning in fresh.config.warnings:
+                log.warning("%s", warning)
+            await self._on_every_switch("the config is accepted", Steward.reconfigure)
+            return fresh.config.warnings
+
+    def _check_reloadable(self, fresh: Deployment) -> None:
+        if self._stopping:
+            raise LeveeError("a stop is under way")
+        fix = "cannot change by a reload; change it back, or stop Levee and run it again"
+        if fresh.state != self._deployed.state:
+            raise LeveeError(f"{self._file}: state_dir: {fix}")
+        old, new = (
+            [(site.endpoint, site.pipeline.config.cookie) for site in each.sites]
+            for each in (self._deployed, fresh)
+        )
+        if old != new:
+            raise LeveeError(f"{self._file}: switch: address, TLS files and pipeline {fix}")
+
+    async def _stop(self, drain: float | None, tell: Tell) -> int:
+        if self._stopping:
+            raise LeveeError("a stop is already under way")
+        self._stopping = True
+        try:
+            for steward in self._stewards:
+                await steward.settled.wait()
+                async with steward.configuring:
+                    steward.audits = False
+            sessions = [each.session for each in self._stewards if each.session and each.plan.rows]
+            cut = await stopping.let_go(sessions, drain, tell)
+        except BaseException:
+            self._stopping = False
+            for steward in self._stewards:
+                steward.audits = True
+            raise
+        self._stopped = True
+        self._leaving.set()
+        await self._off_the_wire
+        return cut
+
+
+def _edit(request: dict[str, Any]) -> Edit:
+    return ledger.by_list(request["verdict"], [bytes.fromhex(each) for each in request["prefixes"]])

@@ -1,0 +1,99 @@
+"""A config resolved against this machine and the pipelines, before anything touches the wire."""
+
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from finsy import GRPCCredentialsTLS
+
+from levee import builtin, config, config_file, pipeline, services
+from levee.errors import LeveeError
+from levee.pipeline import Pipeline
+from levee.session import Endpoint
+from levee.state_dir import StateDir
+from levee.wiring import Wiring
+
+BUILT_IN = "built-in"
+
+
+@dataclass(frozen=True)
+class Site:
+    """One switch, and all that the config wants of it."""
+
+    name: str
+    endpoint: Endpoint | None
+    """None for the built-in switch, which has an address only once it runs."""
+    pipeline: Pipeline
+    wiring: Wiring
+    services: list[config.Service]
+
+
+@dataclass(frozen=True)
+class Deployment:
+    config: config.Config
+    state: StateDir
+    sites: list[Site]
+    interfaces: Mapping[str, int]
+    """Port numbers of the built-in switch; empty with remote switches."""
+
+
+def resolve(file: Path) -> Deployment:
+    loaded = config_file.load(file)
+    state = StateDir(loaded.state_dir)
+    interfaces: dict[str, int] = {}
+    if isinstance(loaded, config.BuiltInConfig):
+        interfaces = builtin.number_ports(loaded.switch, state, file)
+        wiring = Wiring.of(loaded.switch, interfaces)
+        sites = [Site(BUILT_IN, None, _pipeline(file, loaded.switch), wiring, loaded.service)]
+    else:
+        sites = [
+            Site(
+                switch.address + (f"/{switch.device_id}" if switch.device_id != 1 else ""),
+                Endpoint(switch.address, switch.device_id, _credentials(file, switch)),
+                _pipeline(file, switch),
+                Wiring.of(switch, {port: port for port in switch.ports}),
+                loaded.service,
+            )
+            for switch in loaded.switch
+        ]
+    for site in sites:
+        _check_fit(file, site)
+    return Deployment(loaded, state, sites, interfaces)
+
+
+def _pipeline(file: Path, switch: config.BuiltInSwitch | config.RemoteSwitch) -> Pipeline:
+    try:
+        return pipeline.load(switch.target, switch.pipeline)
+    except LeveeError as error:
+        raise LeveeError(f"{file}: switch.pipeline: {error}") from None
+
+
+def _credentials(file: Path, switch: config.RemoteSwitch) -> GRPCCredentialsTLS | None:
+    if not (switch.ca and switch.certificate and switch.key):
+        return None
+    # gRPC would report a bad file only as a handshake that keeps failing.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        key, fix = "ca", f"make {switch.ca} a readable PEM certificate"
+        context.load_verify_locations(switch.ca)
+        key = "certificate"
+        fix = f"make {switch.certificate} a PEM certificate and {switch.key} its unencrypted key"
+        context.load_cert_chain(switch.certificate, switch.key, password="")
+    except OSError as error:
+        raise LeveeError(f"{file}: switch.{key}: {error.strerror}; {fix}") from None
+    return GRPCCredentialsTLS(cacert=switch.ca, cert=switch.certificate, private_key=switch.key)
+
+
+def _check_fit(file: Path, site: Site) -> None:
+    schema = site.pipeline.schema
+    try:
+        rows = services.plan(site.services, {name: {} for name in services.TABLES}, (), schema).rows
+    except KeyError as error:
+        raise LeveeError(
+            f"{file}: switch.pipeline: it lacks {error}; compile it from Levee's P4 source"
+        ) from None
+    if too_many := services.overflow(rows, schema):
+        raise LeveeError(f"{file}: service: {too_many}; list fewer ports or addresses")
+    if len(site.wiring.stations) > (most := schema.tables["sources"].size // 2):
+        raise LeveeError(f"{file}: switch.station: too many; list at most {most}")

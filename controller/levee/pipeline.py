@@ -1,0 +1,128 @@
+"""A compiled pipeline, and table rows as plain numbers to and from P4Runtime messages.
+
+Keys and parameters are tuples in the order of the P4 source. An LPM field takes two places: its
+value and its length.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import TypeAlias
+
+from finsy import P4Schema
+from finsy.proto import p4i, p4r
+from google.protobuf.text_format import ParseError
+
+from levee.errors import LeveeError
+
+Key = tuple[int, ...]
+Action = tuple[str, tuple[int, ...]]
+Rows = dict[Key, Action]
+
+UpdateType: TypeAlias = p4r.Update.Type.ValueType
+INSERT, MODIFY, DELETE = p4r.Update.INSERT, p4r.Update.MODIFY, p4r.Update.DELETE
+
+
+class Schema:
+    """The names, sizes and enums of a P4Info."""
+
+    def __init__(self, p4info: p4i.P4Info) -> None:
+        self.tables = {table.preamble.alias: table for table in p4info.tables}
+        self.digests = {digest.preamble.alias: digest.preamble.id for digest in p4info.digests}
+        self.counters = {counter.preamble.alias: counter for counter in p4info.counters}
+        self.registers = {item.preamble.alias: item.size for item in p4info.registers}
+        self.enums = {
+            name: {member.name: int.from_bytes(member.value) for member in enum.members}
+            for name, enum in p4info.type_info.serializable_enums.items()
+        }
+        self._actions = {action.preamble.alias: action for action in p4info.actions}
+        self._aliases = {
+            preamble.id: preamble.alias
+            for preamble in (
+                *(table.preamble for table in p4info.tables),
+                *(action.preamble for action in p4info.actions),
+            )
+        }
+
+    def layout(self, table: str) -> object:
+        """Equal in two pipelines when rows of the table mean the same in both."""
+        if table not in self.tables:
+            return None
+        found = self.tables[table]
+        actions = (self._actions[self._aliases[ref.id]] for ref in found.action_refs)
+        return (
+            [(field.name, field.bitwidth, field.match_type) for field in found.match_fields],
+            {a.preamble.alias: [(p.name, p.bitwidth) for p in a.params] for a in actions},
+        )
+
+    def update(
+        self, kind: UpdateType, table: str, key: Key, action: Action | None = None, idle: float = 0
+    ) -> p4r.Update:
+        """An empty key means the default entry. `idle` asks for a notice after so many seconds."""
+        update = p4r.Update(type=kind)
+        entry = update.entity.table_entry
+        entry.table_id = self.tables[table].preamble.id
+        entry.is_default_action = not key
+        entry.idle_timeout_ns = int(idle * 1e9)
+        values = iter(key)
+        for field in self.tables[table].match_fields:
+            value = _shortest(next(values))
+            if field.match_type == p4i.MatchField.EXACT:
+                entry.match.add(field_id=field.id).exact.value = value
+            elif length := next(values):  # P4Runtime writes a /0 by leaving the field out.
+                lpm = entry.match.add(field_id=field.id).lpm
+                lpm.value, lpm.prefix_len = value, length
+        if action is not None:
+            declared = self._actions[action[0]]
+            call = entry.action.action
+            call.action_id = declared.preamble.id
+            for parameter, argument in zip(declared.params, action[1], strict=True):
+                call.params.add(param_id=parameter.id, value=_shortest(argument))
+        return update
+
+    def table_of(self, entry: p4r.TableEntry) -> str | None:
+        return self._aliases.get(entry.table_id)
+
+    def key_of(self, entry: p4r.TableEntry) -> Key:
+        given = {match.field_id: match for match in entry.match}
+        key: list[int] = []
+        for field in self.tables[self._aliases[entry.table_id]].match_fields:
+            match = given.get(field.id, _ANY)
+            if field.match_type == p4i.MatchField.EXACT:
+                key.append(int.from_bytes(match.exact.value))
+            else:
+                key += int.from_bytes(match.lpm.value), match.lpm.prefix_len
+        return tuple(key)
+
+    def action_of(self, entry: p4r.TableEntry) -> Action:
+        call = entry.action.action
+        arguments = sorted((param.param_id, int.from_bytes(param.value)) for param in call.params)
+        return self._aliases.get(call.action_id, ""), tuple(value for _, value in arguments)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    config: p4r.ForwardingPipelineConfig
+    schema: Schema
+    keeps_state: bool
+    """Whether the target can change pipelines and keep what has the same layout in both."""
+
+
+@cache
+def load(target: str, directory: Path | None = None) -> Pipeline:
+    """The pipeline shipped for a target, or one compiled into `directory`."""
+    directory = directory or Path(str(resources.files(f"levee_{target}"))) / "pipeline"
+    try:
+        compiled = P4Schema(directory / "levee.p4info.txtpb", directory / "levee.json")
+    except (OSError, ValueError, ParseError) as error:
+        fix = "it must hold levee.json and levee.p4info.txtpb as p4c wrote them"
+        raise LeveeError(f"cannot load {directory} ({error}); {fix}") from None
+    return Pipeline(compiled.get_pipeline_config(), Schema(compiled.p4info), target == "xdp")
+
+
+def _shortest(value: int) -> bytes:
+    return value.to_bytes((value.bit_length() + 7) // 8 or 1)
+
+
+_ANY = p4r.FieldMatch()

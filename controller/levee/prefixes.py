@@ -1,0 +1,57 @@
+"""Addresses and prefixes: as people type them, and packed for the ledger and the switch."""
+
+from ipaddress import IPv4Network, IPv6Network, ip_interface
+
+Prefix = IPv4Network | IPv6Network
+
+_IPV4_MAPPED_LENGTH = 96
+
+
+def parse(text: str) -> Prefix:
+    """Read an address or prefix. Raises ValueError with the fix."""
+    try:
+        typed = ip_interface(text.strip())
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is not an address or prefix; write it like 192.0.2.10, 192.0.2.0/24 "
+            "or 2001:db8::/32"
+        ) from None
+    if "%" in text:
+        raise ValueError(f"{text!r} has a zone, which packets do not carry; leave it out")
+    prefix = typed.network
+    if int(typed.ip) != int(prefix.network_address):
+        raise ValueError(
+            f"{text!r} has bits set beyond its length; write {prefix} for the network "
+            f"or {typed.ip} for the one address"
+        )
+    # Dual-stack servers log IPv4 clients as ::ffff:a.b.c.d, which no packet carries.
+    if isinstance(prefix, IPv6Network) and (mapped := prefix.network_address.ipv4_mapped):
+        return IPv4Network((mapped, prefix.prefixlen - _IPV4_MAPPED_LENGTH))
+    return prefix
+
+
+def show(prefix: Prefix) -> str:
+    single = prefix.prefixlen == prefix.max_prefixlen
+    return str(prefix.network_address if single else prefix)
+
+
+def pack(prefix: Prefix) -> bytes:
+    """The network address followed by one byte of length."""
+    return prefix.network_address.packed + bytes([prefix.prefixlen])
+
+
+def unpack(packed: bytes) -> Prefix:
+    return (IPv4Network if version(packed) == 4 else IPv6Network)((packed[:-1], packed[-1]))
+
+
+def version(packed: bytes) -> int:
+    return 4 if len(packed) == 5 else 6
+
+
+def enclosing(prefix: Prefix) -> list[Prefix]:
+    """The prefix and every wider one that holds it, longest first."""
+    return [prefix.supernet(new_prefix=length) for length in range(prefix.prefixlen, -1, -1)]
+
+
+def covers(wide: Prefix, narrow: Prefix) -> bool:
+    return wide.prefixlen <= narrow.prefixlen and narrow.network_address in wide

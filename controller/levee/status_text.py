@@ -1,0 +1,53 @@
+"""`levee status` for people."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+
+def show(status: dict[str, Any]) -> None:
+    # Names come from the config, so nothing here may be read as markup.
+    console = Console(markup=False, emoji=False, highlight=False)
+    if status["protected"]:
+        console.print("Protected", style="bold green")
+    else:
+        console.print("Not protected as configured", style="bold red")
+    for problem in status["problems"]:
+        console.print(f"  {problem}", style="red", soft_wrap=True)
+    if status["services"]:
+        console.print(_services(status["services"]))
+    for switch in status["switches"]:
+        console.print(_switch(switch), soft_wrap=True)
+    if lists := status.get("lists"):
+        console.print(f"Lists: {lists['blocked']:,} blocked, {lists['allowed']:,} allowed")
+    for warning in status["warnings"]:
+        console.print(f"warning: {warning}", style="yellow", soft_wrap=True)
+
+
+def _services(services: list[dict[str, Any]]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for heading in ("Service", "Mode", "Strategy", "State", "Spliced", "Packets"):
+        table.add_column(heading, overflow="fold")
+    for service in services:
+        outcomes = sorted(service["outcomes"].items(), key=lambda item: -item[1])
+        table.add_row(
+            service["name"],
+            service["mode"],
+            service["strategy"],
+            "engaged" if service["engaged"] else "flooded" if service["flooded"] else "quiet",
+            f"{service['spliced']:,}",
+            "\n".join(f"{count:,} {name}" for name, count in outcomes if count) or "none",
+        )
+    return table
+
+
+def _switch(switch: dict[str, Any]) -> str:
+    whitelist = switch["whitelist"]
+    facts = [
+        *(f"{name} {mode}" for name, mode in switch["interfaces"].items()),
+        f"whitelist {whitelist['entries']:,} of {whitelist['capacity']:,}",
+        f"{switch['stations']:,} stations",
+        f"lists {switch['lists']}",
+    ]
+    return f"Switch {switch['name']}: {', '.join(facts if switch['connected'] else ['down'])}"

@@ -1,0 +1,275 @@
+"""Looks after one switch: connects, brings it to the desired state, and keeps it there."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from levee import activity, learner, services, tables, whitelist
+from levee.builtin import BuiltIn
+from levee.deployment import Site
+from levee.errors import LeveeError
+from levee.keys import Clock, KeyRing, Keys, new_salt
+from levee.ledger import Edit, LedgerError
+from levee.list_sync import ListSync
+from levee.lists import Lists
+from levee.pipeline import MODIFY, Schema
+from levee.session import BATCH, Endpoint, LinkError, RefusedError, Session
+from levee.tables import Tables
+from levee.tasks import race
+
+_SETTINGS = ("keys", "clock", "limits")
+_UNKNOWN_BUDGET = 32
+_RETRY_SECONDS = 0.5
+_AUDIT_SECONDS = 5
+_BACKUP = "another P4Runtime client, such as p4runtime-shell, is primary"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all the switches of one controller have in common."""
+
+    clock: Clock
+    keys: KeyRing
+    lists: Lists
+    adopted: Callable[["Steward", Edit], Awaitable[None]]
+
+
+class Steward:
+    def __init__(
+        self, site: Site, endpoint: Endpoint, shared: Shared, built_in: BuiltIn | None
+    ) -> None:
+        self.site = site
+        self.endpoint = endpoint
+        self.built_in = built_in
+        self.learner = learner.Learner(site.wiring, site.pipeline.schema)
+        self.session: Session | None = None
+        self.trouble: str | None = "connecting"
+        """Why the switch cannot be written to now."""
+        self.ready = False
+        """The switch was brought to the desired state, and has not been out of reach since."""
+        self.list_state = "loading"
+        self.plan = services.Plan({}, {})
+        self.planned_for: Site | None = None
+        self.activity: defaultdict[int, activity.Activity] = defaultdict(activity.Activity)
+        self.configuring = asyncio.Lock()
+        self.audits = True
+        self.settled = asyncio.Event()
+        """Clear while commands should wait: before first contact, and during a take-over."""
+        self._shared = shared
+        self._sync: ListSync | None = None
+        self._lists_due = asyncio.Event()
+        self._salt = new_salt()
+        self._is_first_contact = True
+
+    async def run(self) -> None:
+        logged = None
+        while True:
+            try:
+                async with Session.open(self.endpoint, self.site.pipeline.schema) as session:
+                    self.session = session
+                    while True:
+                        role = self._lead if session.is_primary else self._stand_by
+                        await race(self._listen(session), role(session))
+            except LinkError as error:
+                if self.built_in and self.list_state == "loading" and not self.ready:
+                    raise LeveeError(f"the built-in switch failed: {error}") from None
+                if self.ready or logged != str(error):
+                    log.error("switch %s: %s; trying again", self.site.name, error)
+                self.trouble = logged = str(error)
+                self.settled.set()
+            finally:
+                self.session, self.ready = None, False
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def push(self, edit: Edit) -> None:
+        """Returns once the switch enforces what the ledger says of these prefixes."""
+        try:
+            await self._writable().push(edit)
+        except LeveeError:
+            self.check_lists()
+            raise
+
+    def check_lists(self) -> None:
+        self._lists_due.set()
+
+    async def reconfigure(self) -> None:
+        """Apply a new `site`. A switch that is out of reach gets it when it is back."""
+        self._writable()
+        assert self.session is not None
+        await self._configure(self.session)
+
+    async def observe(
+        self, session: Session, names: tuple[str, ...] | None = None
+    ) -> dict[int, activity.Counts]:
+        counts = await activity.read(session, {0, *self.plan.numbers.values()}, names)
+        for number, each in counts.items():
+            self.activity[number].observe(each, time.monotonic())
+        return counts
+
+    def _writable(self) -> ListSync:
+        if self._sync is None:
+            raise LinkError(self.trouble or "connecting")
+        return self._sync
+
+    async def _listen(self, session: Session) -> None:
+        """Returns when the controller's role changes."""
+        was_primary = session.is_primary
+        while session.is_primary == was_primary:
+            self.learner.hear(await session.receive())
+
+    async def _stand_by(self, session: Session) -> None:
+        self.trouble = _BACKUP
+        self.settled.set()
+        log.warning("switch %s: %s; waiting for it to leave", self.site.name, _BACKUP)
+        while True:  # A gRPC server drops a client that sends nothing but keep-alive pings.
+            await asyncio.sleep(2)
+            await session.installed()
+
+    async def _lead(self, session: Session) -> None:
+        try:
+            self.trouble = "being brought to the desired state"
+            self.settled.clear()
+            is_enforcing = await self._take_over(session)
+            self._sync, self.trouble = ListSync(session, self._shared.lists), None
+            self.settled.set()
+            # Long lists that the switch already enforces are compared in the background.
+            if is_enforcing and sum(self._shared.lists.totals.values()) > 10 * BATCH:
+                self._declare_ready()
+            self.check_lists()
+            await race(
+                self.learner.serve(session),
+                self._keep_time(session),
+                self._audit(session),
+                self._keep_lists(self._sync),
+            )
+        finally:
+            self._sync = None
+
+    async def _take_over(self, session: Session) -> bool:
+        """Everything but the lists. Returns whether the switch was at work and kept its tables."""
+        pipeline = self.site.pipeline
+        installed = await session.installed()
+        names = (*_SETTINGS, *services.TABLES, *learner.TABLES)
+        found: Tables = {name: {} for name in names}
+        if installed is not None:
+            old = Schema(installed.p4info)
+            alike = [name for name in names if old.layout(name) == pipeline.schema.layout(name)]
+            session.schema = old
+            try:
+                found |= await tables.read(session, alike)
+            finally:
+                session.schema = pipeline.schema
+        held = found
+        is_current = installed is not None and installed.cookie == pipeline.config.cookie
+        if not is_current:
+            log.info("switch %s: loading the pipeline", self.site.name)
+            await session.install(pipeline)
+            held = await tables.read(session, names)
+
+        self._inherit(found)
+        await tables.converge(session, held, self._settings())
+        await self.learner.restore(session, held)
+        await self._configure(session, found)
+        if self.built_in:
+            self.built_in.attach()
+        return (is_current or pipeline.keeps_state) and any(_arguments(found, "limits"))
+
+    def _inherit(self, found: Tables) -> None:
+        if clock := _arguments(found, "clock"):
+            self._shared.clock.catch_up(clock[0])
+        keys = _arguments(found, "keys")
+        self._shared.keys.meet(Keys(*keys) if keys else None)
+        if limits := _arguments(found, "limits"):
+            self._salt = limits[0] or self._salt
+        if self._is_first_contact:
+            self._is_first_contact = False
+            self.learner.adopt(found)
+
+    def _settings(self) -> Tables:
+        bucket_mask = self.site.pipeline.schema.registers["flow_tags"] - 1
+        limits = self._salt, bucket_mask, _UNKNOWN_BUDGET, whitelist.IDLE_SECONDS * 1000
+        return {
+            "keys": {(): ("set_keys", tuple(self._shared.keys.keys))},
+            "clock": {(): ("set_clock", (self._shared.clock.now(), 1))},
+            "limits": {(): ("set_limits", limits)},
+        }
+
+    async def _configure(self, session: Session, found: Tables | None = None) -> None:
+        """`found` is what the switch held before its pipeline was replaced."""
+        async with self.configuring:
+            site = self.site
+            wired = site.wiring.rows()
+            held = await tables.read(session, (*services.TABLES, *wired))
+            history = next((t for t in (held, found, self.plan.rows) if t and t["services"]), held)
+            known = services.numbers_of(held)
+            spliced = await activity.read_spliced(session, known)
+            busy = {number for number, count in spliced.items() if count}
+            plan = services.plan(site.services, history, busy, session.schema)
+
+            fresh = set(plan.numbers.values()) - known
+            await activity.reset(session, fresh)
+            for number in fresh:
+                self.activity.pop(number, None)
+            await tables.converge(session, held, plan.rows)
+            self.plan, self.planned_for = plan, site
+            wiring = site.wiring
+            await tables.converge_replication(session, wiring.flood_groups, wiring.clone_sessions)
+            await tables.converge(session, held, wired)
+            await self.learner.reconfigure(session, wiring, services.numbers_of(plan.rows))
+
+    async def _keep_time(self, session: Session) -> None:
+        while True:
+            await self.observe(session, activity.WATCHED)
+            await asyncio.sleep(1)
+            self._shared.keys.rotate_if_due(self._shared.clock.now())
+            await session.write(
+                session.schema.update(MODIFY, name, (), rows[()])
+                for name, rows in self._settings().items()
+            )
+
+    async def _audit(self, session: Session) -> None:
+        """Retires removed services whose splices have closed, and undoes outside changes."""
+        while True:
+            await asyncio.sleep(_AUDIT_SECONDS)
+            if self.audits:
+                await self._configure(session)
+            if self.built_in and self.built_in.detached:
+                with suppress(LeveeError):  # The interface is gone for now, as status shows.
+                    self.built_in.attach()
+                    log.warning("switch %s: attached again", self.site.name)
+
+    async def _keep_lists(self, sync: ListSync) -> None:
+        while True:
+            await self._lists_due.wait()
+            self._lists_due.clear()
+            try:
+                adopt = await self._shared.lists.must_adopt()
+                adopted = await sync.reconcile(adopt)
+                self.list_state = "in step"
+                if adopt:
+                    await self._shared.adopted(self, adopted)
+            except LedgerError:
+                self.list_state = "kept as found"
+            except LeveeError as error:
+                if isinstance(error, LinkError) and not isinstance(error, RefusedError):
+                    raise
+                self.list_state = f"incomplete: {error}"
+                log.error("switch %s: its lists are %s", self.site.name, self.list_state)
+            self._declare_ready()
+
+    def _declare_ready(self) -> None:
+        if not self.ready:
+            self.ready = True
+            log.info("switch %s: protecting %d services", self.site.name, len(self.site.services))
+
+
+def _arguments(found: Tables, table: str) -> tuple[int, ...]:
+    """Of a keyless table's action; empty if the switch has no such thing."""
+    action, arguments = found[table].get((), ("", ()))
+    return arguments if action == f"set_{table}" else ()
