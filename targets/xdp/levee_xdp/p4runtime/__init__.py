@@ -1,0 +1,1 @@
+"""A P4Runtime server for any switch that implements `device.Device`."""

@@ -1,0 +1,121 @@
+"""What the P4Runtime server needs from a switch: objects by P4 name, and values as integers.
+
+The server checks every request against P4Info first, so a device sees only well-formed values.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from finsy.proto import p4r
+from grpc import StatusCode
+
+
+class Refusal(Exception):
+    """A request fails with this P4Runtime status."""
+
+    def __init__(self, code: StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Match(NamedTuple):
+    """A value for each key field in order, and the prefix length of the LPM field if any."""
+
+    values: tuple[int, ...]
+    prefix_length: int = 0
+
+
+class Action(NamedTuple):
+    name: str
+    parameters: tuple[int, ...] = ()
+
+
+class Entry(NamedTuple):
+    match: Match
+    action: Action
+    idle_timeout_ns: int = 0
+    idle_ns: int = 0
+
+
+class Table(Protocol):
+    def insert(self, entry: Entry) -> None: ...
+
+    def modify(self, entry: Entry) -> None: ...
+
+    def delete(self, match: Match) -> None: ...
+
+    def get(self, match: Match) -> Entry | None: ...
+
+    def entries(self) -> Iterator[Entry]:
+        """The entries at the time of the call, whatever is written while they are consumed."""
+
+    def default(self) -> Action: ...
+
+    def set_default(self, action: Action | None) -> None:
+        """None restores the program's own default."""
+
+    def expired(self) -> Iterator[Entry]:
+        """Called several times a second; gives the idle entries that are due a notice."""
+
+
+class Counter(Protocol):
+    def read(self, indices: range) -> Sequence[Sequence[int]]:
+        """Packets and bytes at each index."""
+
+    def write(self, indices: range, packets: int, octets: int) -> None: ...
+
+
+class Register(Protocol):
+    def read(self, indices: range) -> Sequence[int]: ...
+
+    def write(self, indices: range, value: int) -> None: ...
+
+
+class ReplicaSets(Protocol):
+    """Multicast groups, or clone sessions: the ports of each, by number."""
+
+    def numbers(self) -> Sequence[int]: ...
+
+    def get(self, number: int) -> Sequence[int] | None: ...
+
+    def put(self, number: int, ports: Sequence[int]) -> None: ...
+
+    def delete(self, number: int) -> None: ...
+
+
+DigestHandler = Callable[[str, tuple[int, ...]], None]
+
+
+class Pipeline(Protocol):
+    """A loaded program and its state."""
+
+    @property
+    def config(self) -> p4r.ForwardingPipelineConfig: ...
+
+    @property
+    def tables(self) -> Mapping[str, Table]: ...
+
+    @property
+    def counters(self) -> Mapping[str, Counter]: ...
+
+    @property
+    def registers(self) -> Mapping[str, Register]: ...
+
+    @property
+    def multicast_groups(self) -> ReplicaSets: ...
+
+    @property
+    def clone_sessions(self) -> ReplicaSets: ...
+
+    def watch_digests(self, handler: DigestHandler) -> None:
+        """Calls `handler` on the event loop with each digest's name and fields, from now on."""
+
+
+class Device(Protocol):
+    @property
+    def pipeline(self) -> Pipeline | None: ...
+
+    async def verify(self, config: p4r.ForwardingPipelineConfig) -> None: ...
+
+    async def commit(self, config: p4r.ForwardingPipelineConfig, keep_state: bool) -> Pipeline:
+        """Replaces the pipeline, or raises and leaves it as it was."""

@@ -1,0 +1,127 @@
+"""Tells a loaded program which interface each port is, and which ports each replica set has."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from mmap import mmap
+
+import numpy as np
+from grpc import StatusCode
+
+from levee_xdp import libbpf
+from levee_xdp.errors import SwitchError
+from levee_xdp.libbpf import Descriptor, MapType
+from levee_xdp.p4runtime.device import Refusal
+from levee_xdp.storage import ports as layout
+from levee_xdp.storage.ports import IFINDEX_SLOTS, NO_PORT, REPLICA_PORTS, REPLICA_SETS
+
+EGRESS_PROGRAM = "levee_egress"
+DEVICE_MAPS = ["each_port", "replicas_once", "replicas_twice", "port_sets"]
+
+_DEVICE_ENTRY_SIZE = 8
+_EXISTS = 1 << REPLICA_PORTS
+
+
+class Wiring:
+    """Fills the maps of output.h. They belong to one program, and no upgrade keeps them."""
+
+    def __init__(self, loaded: Mapping[str, Descriptor], memory: mmap) -> None:
+        self._loaded = loaded
+        self._ports = np.frombuffer(memory, np.uint16, offset=layout.PORTS_AT)
+        self._ifindexes: Mapping[int, int] = {}
+        self._sets: dict[int, Descriptor] = {}
+        memory[layout.BUNDLE_MARK_AT : layout.BUNDLE_MARK_AT + 8] = secrets.token_bytes(8)
+
+    def connect(self, ifindexes: Mapping[int, int]) -> None:
+        """Takes the interface index of each port."""
+        slots = {ifindex % IFINDEX_SLOTS: port for port, ifindex in ifindexes.items()}
+        if len(slots) < len(ifindexes):
+            raise SwitchError(f"two interfaces have the same index modulo {IFINDEX_SLOTS}")
+        for port in {*self._ifindexes, *ifindexes}:
+            for devices, key in self._places(port):
+                self._set_device(devices, key, ifindexes.get(port))
+        ports = np.zeros_like(self._ports)
+        ports[list(slots)] = [port ^ NO_PORT for port in slots.values()]
+        self._ports[:] = ports
+        self._ifindexes = dict(ifindexes)
+
+    def add_set(self, mask: int) -> None:
+        if mask and mask not in self._sets:
+            devices = libbpf.create_map(
+                MapType.DEVMAP, "port_set", _DEVICE_ENTRY_SIZE, REPLICA_PORTS
+            )
+            for port in _ports_of(mask):
+                self._set_device(devices, port, self._ifindexes.get(port))
+            libbpf.update(self._loaded["port_sets"], mask, devices.fd)
+            self._sets[mask] = devices
+
+    def keep_sets(self, masks: set[int]) -> None:
+        for mask in self._sets.keys() - masks:
+            libbpf.delete(self._loaded["port_sets"], mask)
+            del self._sets[mask]
+
+    def _places(self, port: int) -> list[tuple[Descriptor, int]]:
+        places = [(self._loaded["each_port"], port)]
+        if port < REPLICA_PORTS:
+            places.append((self._loaded["replicas_once"], port))
+            places += [(self._loaded["replicas_twice"], port + copy) for copy in (0, REPLICA_PORTS)]
+            places += [(devices, port) for mask, devices in self._sets.items() if mask >> port & 1]
+        return places
+
+    def _set_device(self, devices: Descriptor, key: int, ifindex: int | None) -> None:
+        if ifindex is None:
+            libbpf.delete(devices, key)
+        else:
+            libbpf.update(devices, key, ifindex, self._loaded[EGRESS_PROGRAM].fd)
+
+
+class Replication:
+    """Multicast groups and clone sessions, which share the device sets of their ports."""
+
+    def __init__(self, wiring: Wiring, groups: mmap, sessions: mmap) -> None:
+        self.wiring = wiring
+        self.groups, self.sessions = PortSets(self, groups), PortSets(self, sessions)
+        for mask in self._masks():
+            wiring.add_set(mask)
+
+    def drop_unused_sets(self) -> None:
+        self.wiring.keep_sets(self._masks())
+
+    def _masks(self) -> set[int]:
+        return self.groups.masks() | self.sessions.masks()
+
+
+class PortSets:
+    def __init__(self, replication: Replication, memory: mmap) -> None:
+        self._replication = replication
+        self._cells = np.frombuffer(memory, np.uint64)
+
+    def numbers(self) -> list[int]:
+        return [int(number) for number in np.flatnonzero(self._cells)]
+
+    def masks(self) -> set[int]:
+        return {int(cell) % _EXISTS for cell in self._cells[self._cells != 0]}
+
+    def get(self, number: int) -> list[int] | None:
+        cell = int(self._cells[number]) if number < REPLICA_SETS else 0
+        return _ports_of(cell) if cell else None
+
+    def put(self, number: int, ports: Sequence[int]) -> None:
+        if number >= REPLICA_SETS:
+            raise Refusal(StatusCode.OUT_OF_RANGE, f"identifiers end at {REPLICA_SETS - 1}")
+        if any(port >= REPLICA_PORTS for port in ports):
+            raise Refusal(StatusCode.OUT_OF_RANGE, f"replica ports end at {REPLICA_PORTS - 1}")
+        mask = sum(1 << port for port in ports)
+        self._replication.wiring.add_set(mask)
+        self._store(number, mask | _EXISTS)
+
+    def delete(self, number: int) -> None:
+        self._store(number, 0)
+
+    def _store(self, number: int, cell: int) -> None:
+        previous, self._cells[number] = self._cells[number], cell
+        if previous:
+            self._replication.drop_unused_sets()
+
+
+def _ports_of(mask: int) -> list[int]:
+    return [port for port in range(REPLICA_PORTS) if mask >> port & 1]
