@@ -31,6 +31,10 @@ class Wiring:
         self._sets: dict[int, Descriptor] = {}
         memory[layout.BUNDLE_MARK_AT : layout.BUNDLE_MARK_AT + 8] = secrets.token_bytes(8)
 
+    @property
+    def is_connected(self) -> bool:
+        return bool(self._ifindexes)
+
     def connect(self, ifindexes: Mapping[int, int]) -> None:
         """Takes the interface index of each port."""
         slots = {ifindex % IFINDEX_SLOTS: port for port, ifindex in ifindexes.items()}

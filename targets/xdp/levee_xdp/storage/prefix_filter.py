@@ -5,7 +5,7 @@ leaves its marks, and the marks are worked out afresh once enough of them are st
 """
 
 from mmap import mmap
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from levee_xdp.storage.region import WORD_MASK
 from levee_xdp.storage.table_shape import Band, TableShape
 
 Words = NDArray[np.uint64]
-_Leading = TypeVar("_Leading", int, Words)
 
 
 class PrefixFilter:
@@ -91,7 +90,8 @@ class PrefixFilter:
         bits = min(len(cells).bit_length() - 1, length)
         cells.reshape(1 << bits, -1)[self._cell(leading, band, bits)] |= cells.dtype.type(mark)
 
-    def _cell(self, leading: _Leading, band: Band, bits: int) -> _Leading:
+    def _cell(self, leading: Any, band: Band, bits: int) -> Any:
+        """Takes one integer, or an array of them."""
         if band.anchor:
             leading = (leading >> 64 - band.anchor) * self._secret & WORD_MASK
         return leading >> 64 - bits
@@ -115,5 +115,4 @@ def _bits_from(keys: Words, start: int) -> Words:
     """The 64 bits of each key from bit `start` up; bits below zero read as zeros."""
     word, shift = divmod(start + 64, 64)
     padded = np.pad(keys, ((0, 0), (1, 1)))
-    bits: Words = padded[:, word] >> shift | padded[:, word + 1] << 64 - shift
-    return bits
+    return (padded[:, word] >> shift | padded[:, word + 1] << 64 - shift).astype(np.uint64)

@@ -1,0 +1,71 @@
+"""Reads and writes of counters and registers."""
+
+from collections.abc import Iterator
+
+from finsy.proto import p4i, p4r, p4t
+from grpc import StatusCode
+
+from levee_xdp.p4runtime.device import Counter, Refusal, Register
+from levee_xdp.p4runtime.values import from_bytes, invalid, to_data
+
+
+class CounterService:
+    def __init__(self, info: p4i.Counter, counter: Counter) -> None:
+        self._info, self._counter = info, counter
+
+    def write(self, kind: int, message: p4r.CounterEntry) -> None:
+        _require_modify(kind)
+        data = message.data
+        self._counter.write(_indices(message, self._info.size), data.packet_count, data.byte_count)
+
+    def read(self, request: p4r.CounterEntry) -> Iterator[p4r.Entity]:
+        indices = _indices(request, self._info.size)
+        number, unit = self._info.preamble.id, self._info.spec.unit
+        for index, (packets, octets) in zip(indices, self._counter.read(indices), strict=True):
+            entity = p4r.Entity()
+            message = entity.counter_entry
+            message.counter_id, message.index.index = number, index
+            message.data.packet_count = 0 if unit == p4i.CounterSpec.BYTES else packets
+            if unit != p4i.CounterSpec.PACKETS:
+                message.data.byte_count = octets
+            yield entity
+
+
+class RegisterService:
+    def __init__(self, info: p4i.Register, types: p4t.P4TypeInfo, register: Register) -> None:
+        self._info, self._types, self._register = info, types, register
+
+    def write(self, kind: int, message: p4r.RegisterEntry) -> None:
+        _require_modify(kind)
+        width = self._info.type_spec.bitstring.bit.bitwidth
+        if not width:
+            raise Refusal(StatusCode.UNIMPLEMENTED, "only registers of bit<W> can be written")
+        value = from_bytes(message.data.bitstring, width)
+        self._register.write(_indices(message, self._info.size), value)
+
+    def read(self, request: p4r.RegisterEntry) -> Iterator[p4r.Entity]:
+        indices = _indices(request, self._info.size)
+        for index, value in zip(indices, self._register.read(indices), strict=True):
+            yield p4r.Entity(
+                register_entry=p4r.RegisterEntry(
+                    register_id=self._info.preamble.id,
+                    index=p4r.Index(index=index),
+                    data=to_data(self._info.type_spec, self._types, iter([value])),
+                )
+            )
+
+
+def _require_modify(kind: int) -> None:
+    if kind != p4r.Update.MODIFY:
+        raise invalid("the cells of counters and registers can only be modified")
+
+
+def _indices(message: p4r.CounterEntry | p4r.RegisterEntry, size: int) -> range:
+    if not message.HasField("index"):
+        return range(size)
+    index = message.index.index
+    if index < 0:
+        raise invalid("an index cannot be negative")
+    if index >= size:
+        raise Refusal(StatusCode.OUT_OF_RANGE, f"indices end at {size - 1}")
+    return range(index, index + 1)
