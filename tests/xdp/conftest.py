@@ -1,6 +1,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -20,3 +22,10 @@ def one_cpu() -> Iterator[None]:
     os.sched_setaffinity(0, {min(cpus)})
     yield
     os.sched_setaffinity(0, cpus)
+
+
+@pytest.fixture
+def state_dir() -> Iterator[Path]:
+    """Short enough for a socket, and with characters that mean something in a gRPC address."""
+    with TemporaryDirectory() as directory:
+        yield Path(directory, "a b%20?#")

@@ -84,15 +84,25 @@ class Bench:
 def bench(request: pytest.FixtureRequest, wires: Wires, tmp_path: Path, one_cpu: None) -> Bench:
     bench = Bench(wires, tmp_path)
     for port in (1, 2, 3):
-        wires.add(port, mtu=9000, native=port != 3 or request.param == "native")
+        wires.add(port, native=port != 3 or request.param == "native")
     bench.attach(1, 2, 3)
     assert bench.modes() == dict.fromkeys(["p1", "p2", "p3"], request.param)
     return bench
 
 
 def test_a_frame_goes_to_one_port_or_nowhere(bench: Bench) -> None:
-    back, jumbo = order(PORT, 1), order(PORT, 3, size=9014)
-    assert bench.outcome(back, order(PORT, 4), order(PORT, 511), jumbo) == {1: [back], 3: [jumbo]}
+    back, onward = order(PORT, 1), order(PORT, 3, size=1514)
+    assert bench.outcome(back, order(PORT, 4), order(PORT, 511), onward) == {1: [back], 3: [onward]}
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_jumbo_frames_pass(wires: Wires, tmp_path: Path, one_cpu: None, native: bool) -> None:
+    bench = Bench(wires, tmp_path)
+    for port in (1, 2, 3):
+        wires.add(port, mtu=9000, native=native or port != 3)
+    bench.attach(1, 2, 3)
+    back, onward = order(PORT, 1, size=9014), order(PORT, 3, size=9014)
+    assert bench.outcome(back, onward) == {1: [back], 3: [onward]}
 
 
 def test_a_frame_goes_to_each_port_of_its_group(bench: Bench) -> None:

@@ -117,6 +117,9 @@ def build(config: Config, cache: Path) -> tuple[Layout, Path]:
         pipeline_json = json.loads(config.p4_device_config)
         layout = Layout(pipeline_json)
         _check_p4info(config.p4info, layout)
+        # Only P4Info knows what a counter counts, and a packet's length costs a helper call.
+        units = {counter.spec.unit for counter in config.p4info.counters}
+        pipeline_json["counts_bytes"] = bool(units - {p4i.CounterSpec.PACKETS})
         source = layout.c_source() + lower(pipeline_json)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         message = f"the device config is not p4c's BMv2 JSON for v1model: {error!r}"

@@ -14,13 +14,11 @@ _OLDEST_KERNEL = (6, 1)
 
 def missing() -> list[tuple[str, str]]:
     """Each thing that is missing, with the command that fixes it."""
-    release = platform.release()
-    version = tuple(int(number) for number in re.findall(r"\d+", release)[:2])
     checks = [
         (os.geteuid() == 0, "the XDP switch needs root", "sudo -s"),
         (
-            version >= _OLDEST_KERNEL,
-            f"Linux {release} is older than 6.1",
+            kernel_version() >= _OLDEST_KERNEL,
+            f"Linux {platform.release()} is older than 6.1",
             "apt-get install linux-image-generic && reboot",
         ),
         (find_clang(), "clang is not installed", "apt-get install clang-19"),
@@ -32,6 +30,10 @@ def missing() -> list[tuple[str, str]]:
         ),
     ]
     return [(what, fix) for is_met, what, fix in checks if not is_met]
+
+
+def kernel_version() -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", platform.release())[:2])
 
 
 def _has_libbpf() -> bool:

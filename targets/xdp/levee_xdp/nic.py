@@ -14,6 +14,7 @@ from pyroute2.ethtool.ioctl import IoctlEthtool
 from levee_xdp import namespaces
 from levee_xdp.errors import SwitchError
 from levee_xdp.files import write_whole
+from levee_xdp.needs import kernel_version
 
 Settings = dict[str, bool]
 
@@ -36,6 +37,10 @@ _PORT = {
 # from native XDP unless it has GRO or a program of its own.
 _VETH_PEER = {"tx-checksum-ip-generic": False, "tx-checksum-sctp": False, **_TAGS_STAY_IN_FRAMES}
 _POLLING = {"rx-gro": True}
+
+# Above this MTU drivers spread a frame over several buffers, which older kernels cannot redirect.
+_ONE_BUFFER_MTU = 3000
+_REDIRECTS_SEVERAL_BUFFERS = (6, 3)
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class Interfaces:
         """Returns whether native XDP can be trusted to send through the interface."""
         found = namespaces.run_in(namespaces.current(), partial(_needs, name))
         assert found
-        needs, is_complete = found
+        needs, allows_native = found
         earlier = {change.link: change.before for change in self._changes.get(name, [])}
         differing = {link: _on_link(link, partial(_differing, needs[link])) or {} for link in needs}
         self._changes[name] = [
@@ -86,7 +91,7 @@ class Interfaces:
         for link, before in differing.items():
             if before:
                 _on_link(link, partial(_apply, {key: not value for key, value in before.items()}))
-        return is_complete
+        return allows_native
 
     def release(self, names: Collection[str], detach: Callable[[int], None]) -> None:
         """Calls `detach` with each interface's index, in its namespace, and restores it."""
@@ -107,11 +112,12 @@ class Interfaces:
 
 
 def _needs(name: str, netlink: IPRoute) -> tuple[dict[Link, Settings], bool]:
-    """What an interface and its veth peer must be set to, and whether the peer was found."""
+    """What an interface and its veth peer must be set to, and whether native XDP will do."""
     (own,) = netlink.link("get", ifname=name)
     needs = {_identify(own): _PORT}
+    fits = own.get("mtu") <= _ONE_BUFFER_MTU or kernel_version() >= _REDIRECTS_SEVERAL_BUFFERS
     if own.get(("linkinfo", "kind")) != "veth":
-        return needs, True
+        return needs, fits
     elsewhere = own.get("link_netnsid")
     home = namespaces.current() if elsewhere is None else namespaces.with_id(netlink, elsewhere)
 
@@ -121,7 +127,7 @@ def _needs(name: str, netlink: IPRoute) -> tuple[dict[Link, Settings], bool]:
         return {_identify(peer): _VETH_PEER if has_program else _VETH_PEER | _POLLING}
 
     peer = namespaces.run_in(home, peer_needs) if home else None
-    return needs | (peer or {}), peer is not None
+    return needs | (peer or {}), fits and peer is not None
 
 
 def _identify(message: Any) -> Link:

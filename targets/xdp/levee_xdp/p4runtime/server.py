@@ -63,7 +63,7 @@ async def _answering(context: Any) -> AsyncIterator[None]:
     try:
         yield
     except _BatchRefusal as refusal:
-        details = [("grpc-status-details-bin", refusal.status.SerializeToString())]
+        details = (("grpc-status-details-bin", refusal.status.SerializeToString()),)
         await context.abort(refusal.code, str(refusal), details)
     except Refusal as refusal:
         await context.abort(refusal.code, str(refusal))

@@ -14,7 +14,7 @@ INSERT, MODIFY, DELETE = p4r.Update.INSERT, p4r.Update.MODIFY, p4r.Update.DELETE
 # The opaque notes that a client attached to entries. They live only as long as the server.
 Notes = dict[Match, tuple[bytes, int]]
 
-_NEVER_WRITTEN: Final = (
+_UNWRITABLE: Final = (
     "meter_config",
     "counter_data",
     "meter_counter_data",
@@ -145,7 +145,7 @@ class TableService:
         timeout = message.idle_timeout_ns
         if timeout and (timeout < 0 or not may_age):
             raise invalid(f"this entry of {self._name} cannot have that idle timeout")
-        for name in _NEVER_WRITTEN:
+        for name in _UNWRITABLE:
             if message.HasField(name):
                 raise invalid(f"{name} cannot be written to table {self._name}")
 

@@ -51,10 +51,18 @@ INLINE u32 clone_ports(u32 session) {
     return replica_ports(clone_sessions, session);
 }
 
+// The kernel copies only the first buffer of a frame, so nothing larger may be broadcast.
+INLINE int broadcast(struct xdp_md *ctx, void *devices) {
+    u64 first_buffer = (long)ctx->data_end - (long)ctx->data;
+    if (opaque(first_buffer) != bpf_xdp_get_buff_len(ctx))
+        return XDP_DROP;
+    return bpf_redirect_map(devices, 0, BPF_F_BROADCAST);
+}
+
 // `ports` must be the mask of a multicast group or a clone session.
 INLINE int send_group(struct xdp_md *ctx, u32 ingress, u32 ports) {
     void *devices = bpf_map_lookup_elem(&port_sets, &ports);
-    return devices ? bpf_redirect_map(devices, 0, BPF_F_BROADCAST) : XDP_DROP;
+    return devices ? broadcast(ctx, devices) : XDP_DROP;
 }
 
 // XDP can copy a frame only by broadcasting it. So a packet and its clone travel as one frame that
@@ -106,10 +114,10 @@ SEPARATE int send_bundle(struct xdp_md *ctx) {
     envelope->mark = AT(u64, wiring, BUNDLE_MARK_AT);
     if (envelope->bundle.main_ports & envelope->bundle.clone_ports) {
         envelope->serial = ++serials->latest;
-        return bpf_redirect_map(&replicas_twice, 0, BPF_F_BROADCAST);
+        return broadcast(ctx, &replicas_twice);
     }
     envelope->serial = 0;
-    return bpf_redirect_map(&replicas_once, 0, BPF_F_BROADCAST);
+    return broadcast(ctx, &replicas_once);
 }
 
 // Every device entry runs this one program: the kernel queues a burst of frames for a device and

@@ -115,6 +115,7 @@ INLINE u64 exact_{n}({self._parameters}) {{
         return f"""
 INLINE u64 longest_hinted_{n}(u64 band, u64 hint, {self._parameters}) {{
     u64 slot = band * 64 + (opaque(hint & -hint) * {layout.DE_BRUIJN:#x}ULL >> 58);
+    slot = opaque(slot) % 256;
     const u64 *mask = (void *)({self._memory} + {shape.masks_at} + slot * {shape.key_size});
     return exact_{n}({masked});
 }}
