@@ -1,0 +1,182 @@
+// The flow table. It lives in the data plane, so no connection waits for the controller.
+//
+// A flow has two buckets of four slots to choose from. A bucket's word of 16-bit tags finds the
+// slot; the slot holds the whole key. A flow keeps its slot until its lease has run out and
+// another flow needs it.
+
+const bit<32> FLOW_SLOTS = 4 * FLOW_BUCKETS;
+
+STORAGE(bit<64>, FLOW_BUCKETS) flow_tags;
+STORAGE(bit<64>, FLOW_SLOTS) flow_state;
+STORAGE(bit<64>, FLOW_SLOTS) flow_lease;        // its end, then a hash of the source
+STORAGE(bit<64>, FLOW_SLOTS) flow_client_high;
+STORAGE(bit<64>, FLOW_SLOTS) flow_client_low;
+STORAGE(bit<32>, FLOW_SLOTS) flow_server;
+STORAGE(bit<32>, FLOW_SLOTS) flow_origin;       // the server's first number, as the client saw it
+STORAGE(bit<32>, FLOW_SLOTS) flow_seq_shift;    // added on the way to the client
+STORAGE(bit<32>, FLOW_SLOTS) flow_ts_shift;     // while opening, the timestamp of Levee's SYN-ACK
+STORAGE(bit<32>, FLOW_SLOTS) flow_hello;        // the client's MSS and window, for opening
+// Only the server's segments move these three, so a forged one cannot.
+STORAGE(bit<32>, FLOW_SLOTS) flow_server_ack;
+STORAGE(bit<32>, FLOW_SLOTS) flow_server_next;  // in the client's numbering
+STORAGE(bit<32>, FLOW_SLOTS) flow_reach;        // the server's widest window
+
+#define PORTS        63:32
+#define SERVICE      31:24
+#define PHASE        23:20
+#define IDENTITY     63:20
+#define OPENED_UNDER 19:16  // the generation of the server's profile
+#define CLIENT_SCALE 15:12
+#define SERVER_SCALE 11:8
+#define ECHOED       5:5  // the client has answered Levee's probe
+#define SACK_OK      4:4
+#define TIMESTAMPS   3:3
+#define RESET        2:2
+#define SERVER_FIN   1:1
+#define CLIENT_FIN   0:0
+
+const bit<4> CLAIMED   = 1;  // another core is writing the slot
+const bit<4> OPENING   = 2;  // the client is proven, and the server has been sent a SYN
+const bit<4> SPLICED   = 3;
+const bit<4> HALF_OPEN = 4;  // the server has answered a SYN that Levee let through
+const bit<4> CALLING   = 5;  // the server has sent a SYN
+const bit<4> BROKEN    = 6;  // both ends are to be reset
+const bit<4> ADOPTING  = 7;  // only the server has been seen to use it
+const bit<4> DIRECT    = 8;
+
+const time_t CLOSED_LEASE    = 4 * SECOND;
+const time_t HALF_OPEN_LEASE = 8 * SECOND;
+const time_t OPENING_LEASE   = 64 * SECOND;
+const time_t IDLE_LEASE      = 24 * 3600 * SECOND;
+
+#define CLOSED(state) (state[2:0] >= 3)
+#define OPEN_SPLICE(state) ((state[PHASE] == OPENING || state[PHASE] == SPLICED) && !CLOSED(state))
+
+// An IPv6 source is its /64.
+#define SOURCE_HASH ((bit<16>)(((meta.client_high == 0 ? meta.client_low : meta.client_high) \
+    ^ meta.salt) * GOLDEN >> 48))
+#define TAG (meta.spread[15:0] | 1)
+#define FIRST_BUCKET ((bit<32>)meta.spread[63:44] & meta.bucket_mask & (FLOW_BUCKETS - 1))
+#define SECOND_BUCKET ((bit<32>)meta.spread[43:24] & meta.bucket_mask & (FLOW_BUCKETS - 1))
+
+control HashFlow(inout metadata_t meta) {
+    apply {
+        bit<64> spread = meta.salt + meta.client_high * (meta.salt | 1);
+        stir(spread, meta.client_low);
+        stir(spread, meta.server ++ meta.ports);
+        stir(spread, 0);
+        meta.spread = spread;
+    }
+}
+
+const bit<64> LANES = 0x0001000100010001;
+
+// Compares four tags at once. The lowest bit of the result is in the first lane that matches.
+bit<64> matching_lanes(in bit<64> tags, in bit<16> tag) {
+    bit<64> differences = tags ^ ((bit<64>)tag * LANES);
+    return ((differences - LANES) & ~differences) >> 15 & LANES;
+}
+
+control Probe(inout metadata_t meta, in bit<32> bucket) {
+    apply {
+        bit<64> tags;
+        flow_tags.read(tags, bucket);
+        bit<64> lanes = matching_lanes(tags, TAG);
+        if (lanes == 0) { return; }
+
+        bit<2> way = (bit<2>)(((lanes & (0 - lanes)) * 0x0000000100020003) >> 48);
+        meta.slot = bucket << 2 | (bit<32>)way;
+        bit<64> client_high;
+        bit<64> client_low;
+        bit<32> server;
+        flow_state.read(meta.stored_state, meta.slot);
+        flow_client_high.read(client_high, meta.slot);
+        flow_client_low.read(client_low, meta.slot);
+        flow_server.read(server, meta.slot);
+        meta.known = meta.stored_state[PORTS] == meta.ports && server == meta.server
+            && client_low == meta.client_low && client_high == meta.client_high;
+    }
+}
+
+control FindFlow(inout metadata_t meta) {
+    apply {
+        HashFlow.apply(meta);
+        bit<32> first = FIRST_BUCKET;
+        bit<32> second = SECOND_BUCKET;
+        Probe.apply(meta, first);
+        if (!meta.known) { Probe.apply(meta, second); }
+        if (!meta.known) { meta.stored_state = 0; }
+        meta.state = meta.stored_state;
+        if (meta.state[PHASE] == CLAIMED) { meta.outcome = Outcome.out_of_turn; }
+    }
+}
+
+// How long ago the flow's lease was granted, given how long it was.
+time_t lease_age(in bit<32> slot, in time_t now, in time_t length) {
+    bit<64> lease;
+    flow_lease.read(lease, slot);
+    return (now + length) |-| (lease >> 16);
+}
+
+control GrantLease(in metadata_t meta) {
+    apply {
+        time_t length = IDLE_LEASE;
+        if (CLOSED(meta.state)) {
+            length = CLOSED_LEASE;
+        } else if (meta.state[PHASE] == HALF_OPEN) {
+            length = HALF_OPEN_LEASE;
+        } else if (meta.state[PHASE] == OPENING || meta.state[PHASE] == CALLING) {
+            length = OPENING_LEASE;
+        }
+        flow_lease.write(meta.slot, (bit<48>)(meta.now + length) ++ SOURCE_HASH);
+    }
+}
+
+control BreakFlow(inout metadata_t meta) {
+    apply {
+        meta.state[PHASE] = BROKEN;
+        meta.state[RESET] = 1;
+    }
+}
+
+void count_splices(in bit<64> before, in bit<64> after) {
+    if (OPEN_SPLICE(before) && !OPEN_SPLICE(after)) {
+        report(before[SERVICE], Event.splice_closed);
+    } else if (!OPEN_SPLICE(before) && OPEN_SPLICE(after)) {
+        report(after[SERVICE], Event.splice_opened);
+    }
+}
+
+// Takes the slot for this core alone, unless another has changed it since it was read.
+control Claim(in metadata_t meta, out bool won) {
+    @hidden action atomic_claim() {
+        bit<64> found;
+        flow_state.read(found, meta.slot);
+        won = found == meta.stored_state && found[PHASE] != CLAIMED;
+        flow_state.write(meta.slot, won ? meta.ports ++ meta.service ++ CLAIMED ++ 20w0 : found);
+    }
+
+    apply { atomic_claim(); }
+}
+
+// Stores the bits of the state that this packet changed, beside those that other cores changed.
+control SaveFlow(inout metadata_t meta) {
+    bit<64> found;
+
+    @hidden action atomic_merge() {
+        bit<64> changed = meta.state ^ meta.stored_state;
+        flow_state.read(found, meta.slot);
+        if (found[IDENTITY] != meta.stored_state[IDENTITY]) { changed = 0; }
+        meta.state = (found & ~changed) | (meta.state & changed);
+        flow_state.write(meta.slot, meta.state);
+    }
+
+    apply {
+        atomic_merge();
+        count_splices(found, meta.state);
+        // The first answer to a probe must not restart the clock of an opening flow.
+        if (meta.state != found && (meta.state[PHASE] != OPENING || CLOSED(meta.state))) {
+            GrantLease.apply(meta);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+// Challenges SYNs, and checks the answers.
+
+// The weak strategies' stand-in for a cookie. Anyone can compute it: it only tells an answer to
+// Levee from the segments of other connections.
+#define TOKEN ((bit<32>)meta.client_low ^ meta.ports ^ 0x4c657665)
+#define HOP_LIMIT (hdr.ipv4.isValid() ? hdr.ipv4.ttl : hdr.ipv6.ttl)
+#define WRONG_ACK (TOKEN + (meta.strategy == Strategy.auth_ttl ? (bit<32>)HOP_LIMIT : 0))
+
+#define IS_WEAK(strategy) (strategy != Strategy.cookie && strategy != Strategy.auth_cookie)
+#define MAY_SPLICE (meta.profile[BYPASSED] == 0 \
+    && (meta.strategy != Strategy.auth_cookie || meta.whitelisted))
+
+// Every SYN-ACK has a zero window, so the client holds its data until the server can take it.
+control Challenge(inout headers_t hdr, inout metadata_t meta, in keys_t keys) {
+    apply {
+        bit<16> mss = ANNOUNCED_MSS;
+        bool intact;
+        Intact.apply(hdr, meta, intact);
+        if (!intact) {
+            meta.outcome = Outcome.bad_checksum;
+            return;
+        }
+        if (meta.fragmented || mss < SMALLEST_MSS) {
+            meta.outcome = Outcome.malformed;
+            return;
+        }
+
+        bit<32> seq = hdr.tcp.seq ^ TOKEN;
+        bit<32> ack = hdr.tcp.seq + 1;
+        if (meta.profile[NO_TIMESTAMPS] == 1) { meta.options.timestamps = false; }
+
+        if (!IS_WEAK(meta.strategy) || (meta.whitelisted && meta.profile[BYPASSED] == 0)) {
+            bit<16> exact_mss = 0;
+            bit<3> class = 0;
+            if (meta.options.timestamps) {
+                exact_mss = mss;
+            } else {
+                class = mss_class(hdr.ipv4.isValid(), mss);
+            }
+            bit<8> options = class ++ meta.options.scale ++ (bit<1>)meta.options.sack_ok;
+            bit<24> mac;
+            Sign.apply(hdr, meta, keys, meta.now, hdr.tcp.seq, exact_mss ++ options, mac);
+            seq = mac ++ options;
+
+            time_t last;
+            challenged_at.read(last, (bit<32>)meta.service);
+            if (meta.now >= last + SECOND) { challenged_at.write((bit<32>)meta.service, meta.now); }
+        } else if (meta.strategy != Strategy.auth_full) {
+            ack = WRONG_ACK;
+        }
+
+        meta.options.ts_echo = meta.options.ts_value;
+        meta.options.ts_value = 15w1 ++ hdr.tcp.seq[0:0] ++ mss;
+        meta.options.mss = OFFERED_MSS;
+        if (meta.options.scale != 0) { meta.options.scale = OFFERED_SHIFT + 1; }
+        if (meta.profile[NO_SACK] == 1) { meta.options.sack_ok = false; }
+        if (meta.profile[BYPASSED] == 1) { report(meta.service, Event.bypass_seen); }
+        meta.reply = { Form.back, SYN | ACK, seq, ack, 0 };
+        meta.outcome = Outcome.challenged;
+    }
+}
+
+control CheckAnswer(inout headers_t hdr, inout metadata_t meta, in keys_t keys) {
+    apply {
+        bool cookie = false;
+        bit<32> first_seq = hdr.tcp.seq - 1;
+        if (!HAS(SYN | RST) && !meta.fragmented && cookies_are_out(meta.service, meta.now)) {
+            // If the handshake's ACK was lost, what comes is a window probe, numbered one lower.
+            if (meta.options.timestamps && meta.options.ts_echo[STAMP_PARITY] != first_seq[0:0]) {
+                first_seq = hdr.tcp.seq;
+            }
+            Verify.apply(hdr, meta, keys, first_seq, cookie);
+            // Without timestamps that takes a second check, which a flood must not make Levee pay.
+            if (!cookie && !meta.options.timestamps && meta.payload_length == 0
+                    && STRANGER_MAY_PASS) {
+                first_seq = hdr.tcp.seq;
+                Verify.apply(hdr, meta, keys, first_seq, cookie);
+            }
+        }
+
+        bool token = false;
+        if (!cookie && meta.engaged && IS_WEAK(meta.strategy)) {
+            token = meta.strategy == Strategy.auth_full
+                ? !HAS(SYN | RST) && hdr.tcp.ack - 1 == (hdr.tcp.seq - 1) ^ TOKEN
+                : HAS(RST) && hdr.tcp.seq == WRONG_ACK;
+        }
+        if (!cookie && !token) { return; }
+
+        bool intact;
+        Intact.apply(hdr, meta, intact);
+        meta.state = meta.stored_state;
+        meta.completed = intact;
+        if (!intact) {
+            meta.outcome = Outcome.bad_checksum;
+        } else if (cookie && MAY_SPLICE) {
+            Open.apply(hdr, meta, first_seq);
+        } else {
+            meta.admit = true;
+            if (HAS(RST)) {
+                meta.outcome = Outcome.admitted_silent;
+            } else {
+                ResetSender.apply(hdr, meta, Outcome.admitted);
+            }
+        }
+    }
+}
+
+control Handshake(inout headers_t hdr, inout metadata_t meta) {
+    keys_t in_use;
+
+    action set_keys(bit<64> old_0, bit<64> old_1, bit<64> new_0, bit<64> new_1,
+                    bit<48> changeover) {
+        in_use = { old_0, old_1, new_0, new_1, (time_t)changeover };
+    }
+
+    table keys {
+        actions = { set_keys; }
+        default_action = set_keys(0, 0, 0, 0, 0);
+    }
+
+    apply {
+        keys.apply();
+        if (FLAGS_ARE(SYN)) {
+            Challenge.apply(hdr, meta, in_use);
+        } else {
+            CheckAnswer.apply(hdr, meta, in_use);
+        }
+    }
+}

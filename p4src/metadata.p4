@@ -1,0 +1,190 @@
+// What the stages tell one another, and the names that they share with the controller.
+
+typedef bit<9>  port_t;
+typedef bit<8>  service_t;  // 0 stands for no service
+typedef bit<64> sum_t;      // of 32-bit words, for a checksum
+typedef bit<64> time_t;     // milliseconds; stored in 48 bits
+
+const bit<32> SERVICES = 256;
+const time_t  SECOND   = 1000;
+const bit<64> GOLDEN   = 0x9e3779b97f4a7c15;
+
+enum bit<8> Mode { observe = 0, auto = 1, always = 2 }
+enum bit<8> Strategy { cookie = 0, auth_cookie = 1, auth_full = 2, auth_wrong = 3, auth_ttl = 4 }
+enum bit<8> Scope { source = 0, subnet = 1, flow = 2 }
+
+// What became of a packet. Those from `blocked` on are dropped.
+enum bit<8> Outcome {
+    forwarded       = 0,
+    syn_passed      = 1,
+    challenged      = 2,
+    would_challenge = 3,
+    opened          = 4,
+    joined          = 5,
+    spliced         = 6,
+    admitted        = 7,
+    unknown_passed  = 8,
+    probed          = 9,
+    reset           = 10,
+    table_full      = 11,
+    blocked         = 16,
+    bad_cookie      = 17,
+    unknown_dropped = 18,
+    out_of_window   = 19,
+    bad_flags       = 20,
+    bad_checksum    = 21,
+    malformed       = 22,
+    out_of_turn     = 23,
+    admitted_silent = 24,
+    no_port         = 25,
+    same_port       = 26
+}
+
+enum bit<8> Event {
+    flood_seen      = 0,
+    splice_opened   = 1,
+    splice_closed   = 2,
+    bypass_seen     = 3,
+    server_answered = 4,
+    untracked       = 5
+}
+
+// How the packet leaves: as it came, with its numbers translated, or as a segment of Levee's own
+// that goes on to the packet's receiver or back to its sender.
+enum bit<8> Form { unchanged = 0, translated = 1, onward = 2, back = 3 }
+
+struct station_t {
+    bit<12> vlan;
+    mac_t   mac;
+    port_t  port;
+}
+
+struct proof_t {
+    service_t service;
+    bit<64>   client_high;
+    bit<64>   client_low;
+    bit<32>   server;
+    bit<32>   ports;
+}
+
+// A window scale is kept as its shift plus one, so that 0 means that the option is absent.
+typedef bit<4> scale_t;
+
+// The parser fills these from the packet. A stage that answers or translates overwrites them
+// with what is to be written.
+struct options_t {
+    bit<16> mss;
+    scale_t scale;
+    bool    sack_ok;
+    bool    timestamps;
+    bit<32> ts_value;
+    bit<32> ts_echo;
+    bit<8>  sack_blocks;
+    bit<64> sack_0;
+    bit<64> sack_1;
+    bit<64> sack_2;
+    bit<64> sack_3;
+}
+
+// Egress writes this over the packet's TCP header, unless the form is `unchanged` or `translated`.
+struct reply_t {
+    Form    form;
+    bit<8>  flags;
+    bit<32> seq;
+    bit<32> ack;
+    bit<16> window;
+}
+
+// A second, bare segment that goes back to the packet's sender.
+struct twin_t {
+    KEPT_FOR_TWIN mac_t   to;
+    KEPT_FOR_TWIN mac_t   from;
+    KEPT_FOR_TWIN bit<8>  flags;  // 0 when there is no twin
+    KEPT_FOR_TWIN bit<32> seq;
+    KEPT_FOR_TWIN bit<32> ack;
+    KEPT_FOR_TWIN bit<16> window;
+    KEPT_FOR_TWIN bit<1>  timestamps;
+    KEPT_FOR_TWIN bit<32> ts_value;
+    KEPT_FOR_TWIN bit<32> ts_echo;
+}
+
+struct metadata_t {
+    // From the target's wrapper, which also zeroes all else.
+    port_t    in_port;
+    time_t    uptime;
+    bool      parse_failed;
+
+    // From the parser.
+    bit<8>    protocol;
+    bool      in_tags;
+    KEPT_FOR_TWIN bit<8> link_length;
+    bool      fragmented;
+    bit<16>   payload_length;
+    options_t options;
+    sum_t     options_sum;
+
+    bool      from_inside;
+    port_t    peer;
+    bit<16>   flood_group;
+
+    service_t service;
+    Mode      mode;
+    Strategy  strategy;
+    Scope     scope;
+    bit<1>    bloom;
+
+    // The connection, named the same way in both directions.
+    bit<64>   client_high;
+    bit<64>   client_low;
+    bit<32>   server;  // an IPv6 address is folded
+    bit<32>   ports;   // the client's, then the server's
+
+    time_t    now;
+    bit<64>   salt;
+    bit<32>   bucket_mask;
+    bit<16>   unknown_budget;
+    bit<32>   whitelist_idle;
+
+    bool      flooded;
+    bool      engaged;
+    bool      completed;  // this packet ends a handshake
+    bit<64>   profile;
+    bool      whitelisted;
+    bool      doubted;  // it may not belong to the flow of its name
+
+    bool      known;
+    bit<64>   spread;  // the hash of its name
+    bit<32>   slot;
+    bit<64>   stored_state;
+    bit<64>   state;
+    bool      fresh;  // the packet begins a flow, which has the three numbers below
+    bit<32>   origin;
+    bit<32>   server_ack;
+    bit<32>   hello;
+
+    bool      admit;
+    bool      translate;
+    Outcome   outcome;
+    reply_t   reply;
+    bit<16>   untouched_sum;
+    twin_t    twin;
+    port_t    out_port;  // 0 floods
+}
+
+#define DECIDED (meta.outcome != Outcome.forwarded)
+#define DROPPED ((bit<8>)meta.outcome >= (bit<8>)Outcome.blocked)
+#define HAS(flag) (hdr.tcp.flags & (flag) != 0)
+#define FLAGS_ARE(wanted) (hdr.tcp.flags & (SYN | ACK | RST | FIN) == (wanted))
+#define SWAP_PORTS(ports) (ports[15:0] ++ ports[31:16])
+
+// Sequence numbers wrap, so distances are compared, never the numbers.
+#define AFTER(a, b) ((b) - (a) >= 32w0x80000000)
+#define BETWEEN(x, low, high) ((x) - (low) <= (high) - (low))
+#define NEAR(a, b, distance) ((a) - (b) + (distance) <= (distance) + (distance))
+
+// Spreads keys over storage. It is no MAC: the secret salt only hides which keys collide.
+// As a function, p4c would paste each step's formula into the next.
+@hidden action stir(inout bit<64> spread, in bit<64> word) {
+    spread = (spread ^ word) * GOLDEN;
+    spread = spread ^ (spread >> 32);
+}

@@ -1,0 +1,290 @@
+// Finds the TCP header behind any tags, IP options and extension headers, and reads its options.
+// Nothing is discarded here, so a packet that no stage edits leaves exactly as it came.
+
+#define TAG_TYPES(next) ETHER_VLAN: next; ETHER_SERVICE_TAG: next; ETHER_STACKED_TAG: next
+#define IP_TYPES ETHER_IPV4: ipv4; ETHER_IPV6: ipv6; default: accept
+
+#define SUM_WORD(n, next) state sum_##n { \
+    meta.options_sum = meta.options_sum + (sum_t)packet.lookahead<bit<(32 * n)>>()[31:0]; \
+    transition next; \
+}
+#define TIMESTAMPS_SUM(lead) ((sum_t)(lead) + (sum_t)OPTION_TIMESTAMPS \
+    + (sum_t)meta.options.ts_value + (sum_t)meta.options.ts_echo)
+
+parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta) {
+    bit<16> ether_type;
+    bit<16> length;
+    bit<16> extension_length;
+    bit<16> extension_start;
+    bit<16> option;         // its kind and length
+    bit<16> option_length;
+    bit<16> left;           // option bytes still to read
+
+    state start {
+        packet.extract(hdr.ethernet);
+        meta.link_length = 14;
+        transition select(hdr.ethernet.ether_type) { TAG_TYPES(outer_tag); IP_TYPES; }
+    }
+
+    state outer_tag {
+        packet.extract(hdr.outer_tag);
+        meta.link_length = 18;
+        transition select(hdr.outer_tag.ether_type) { TAG_TYPES(inner_tag); IP_TYPES; }
+    }
+
+    state inner_tag {
+        packet.extract(hdr.inner_tag);
+        meta.link_length = 22;
+        transition select(hdr.inner_tag.ether_type) { TAG_TYPES(extra_tag); IP_TYPES; }
+    }
+
+    state extra_tag {
+        meta.in_tags = true;
+        ether_type = packet.lookahead<bit<32>>()[15:0];
+        packet.extract(hdr.extra_tags.next, 32);
+        meta.in_tags = false;
+        meta.link_length = meta.link_length + 4;
+        transition select(ether_type) { TAG_TYPES(extra_tag); IP_TYPES; }
+    }
+
+    state ipv4 {
+        packet.extract(hdr.ipv4);
+        meta.protocol = hdr.ipv4.protocol;
+        length = (bit<16>)hdr.ipv4.words << 2;
+        verify(length >= 20 && hdr.ipv4.length >= length, error.HeaderTooShort);
+        meta.payload_length = hdr.ipv4.length - length;
+        transition select(length) { 20: ipv4_payload; default: ipv4_options; }
+    }
+
+    state ipv4_options {
+        packet.extract(hdr.ipv4_options, (bit<32>)(length - 20) << 3);
+        transition ipv4_payload;
+    }
+
+    state ipv4_payload {
+        transition select(hdr.ipv4.fragment & 0x3fff, meta.protocol) {
+            (0, IP_TCP): tcp;
+            (0, IP_ICMP): icmp;
+            (0x2000, IP_TCP): first_fragment;
+            (1 &&& 0x1fff, IP_TCP): overlapping_fragment;
+            default: accept;
+        }
+    }
+
+    state first_fragment {
+        meta.fragmented = true;
+        transition tcp;
+    }
+
+    // It would overwrite the flags that the first fragment showed (RFC 1858).
+    state overlapping_fragment {
+        verify(meta.protocol != IP_TCP, error.HeaderTooShort);
+        transition accept;
+    }
+
+    state ipv6 {
+        packet.extract(hdr.ipv6);
+        meta.protocol = hdr.ipv6.protocol;
+        meta.payload_length = hdr.ipv6.length;
+        transition select(meta.protocol) { IP_TCP: tcp; default: ipv6_payload; }
+    }
+
+    state ipv6_payload {
+        transition select(meta.protocol) {
+            IP_TCP: tcp;
+            IP_ICMPV6: icmp;
+            IP_HOP_BY_HOP: extension;
+            IP_ROUTING: extension;
+            IP_DESTINATION: extension;
+            IP_FRAGMENT: fragment_header;
+            default: accept;
+        }
+    }
+
+    state extension {
+        extension_length = ((bit<16>)packet.lookahead<bit<16>>()[7:0] + 1) << 3;
+        transition take_extension;
+    }
+
+    state fragment_header {
+        extension_length = 8;
+        meta.fragmented = true;
+        transition select(packet.lookahead<bit<32>>()[15:3]) { 0: take_extension; default: accept; }
+    }
+
+    state take_extension {
+        verify(meta.payload_length >= extension_length, error.HeaderTooShort);
+        meta.payload_length = meta.payload_length - extension_length;
+        extension_start = packet.lookahead<bit<16>>();
+        packet.extract(hdr.extensions.next, (bit<32>)extension_length << 3);
+        meta.protocol = extension_start[15:8];
+        transition ipv6_payload;
+    }
+
+    state icmp {
+        packet.extract(hdr.icmp);
+        transition select(meta.protocol, hdr.icmp.kind) {
+            (IP_ICMP, 3): quoted_ipv4;
+            (IP_ICMP, 11): quoted_ipv4;
+            (IP_ICMP, 12): quoted_ipv4;
+            (IP_ICMPV6, 0 &&& 0x80): quoted_ipv6;
+            default: accept;
+        }
+    }
+
+    state quoted_ipv4 {
+        packet.extract(hdr.quoted_ipv4);
+        transition select(hdr.quoted_ipv4.words, hdr.quoted_ipv4.fragment,
+                          hdr.quoted_ipv4.protocol) {
+            (5, 0 &&& 0x1fff, IP_TCP): quoted_tcp;
+            default: accept;
+        }
+    }
+
+    state quoted_ipv6 {
+        packet.extract(hdr.quoted_ipv6);
+        transition select(hdr.quoted_ipv6.protocol) { IP_TCP: quoted_tcp; default: accept; }
+    }
+
+    state quoted_tcp {
+        packet.extract(hdr.quoted_tcp);
+        transition accept;
+    }
+
+    state tcp {
+        packet.extract(hdr.tcp);
+        length = (bit<16>)hdr.tcp.words << 2;
+        verify(length >= 20 && meta.payload_length >= length, error.HeaderTooShort);
+        meta.payload_length = meta.payload_length - length;
+        left = length - 20;
+        transition select(hdr.tcp.words) {
+            5: accept;
+            8: three_words;
+            10: sum_5; 11: sum_6; 6: sum_1; 7: sum_2; 9: sum_4;
+            12: sum_7; 13: sum_8; 14: sum_9; default: sum_10;
+        }
+    }
+
+    // Nearly every data segment has the layout of RFC 7323, appendix A.
+    state three_words {
+        transition select(packet.lookahead<bit<32>>()) {
+            OPTION_TWO_NOPS ++ OPTION_TIMESTAMPS: aligned_timestamps;
+            default: sum_3;
+        }
+    }
+
+    state aligned_timestamps {
+        meta.options.timestamps = true;
+        meta.options.ts_value = packet.lookahead<bit<64>>()[31:0];
+        meta.options.ts_echo = packet.lookahead<bit<96>>()[31:0];
+        meta.options_sum = TIMESTAMPS_SUM(OPTION_TWO_NOPS);
+        packet.extract(hdr.options.next, 96);
+        transition accept;
+    }
+
+    SUM_WORD(10, sum_9) SUM_WORD(9, sum_8) SUM_WORD(8, sum_7) SUM_WORD(7, sum_6)
+    SUM_WORD(6, sum_5) SUM_WORD(5, sum_4) SUM_WORD(4, sum_3) SUM_WORD(3, sum_2)
+    SUM_WORD(2, sum_1) SUM_WORD(1, next_option)
+
+    state next_option {
+        option = packet.lookahead<bit<16>>();
+        transition select(option) {
+            OPTION_TWO_NOPS: two_nops;
+            0x0100 &&& 0xff00: nop;
+            0x0000 &&& 0xff00: rest;
+            default: sized_option;
+        }
+    }
+
+    state two_nops {
+        option_length = 2;
+        transition take_option;
+    }
+
+    state nop {
+        option_length = 1;
+        transition take_option;
+    }
+
+    // A length that cannot be right ends the list, as it does for the TCP stacks on both sides.
+    state sized_option {
+        option_length = option & 0xff;
+        transition select((bit<1>)(option_length >= 2 && option_length <= left)) {
+            1: known_option;
+            default: rest;
+        }
+    }
+
+    state known_option {
+        transition select(option) {
+            OPTION_MSS: mss;
+            OPTION_SCALE: scale;
+            OPTION_SACK_OK: sack_ok;
+            OPTION_TIMESTAMPS: timestamps;
+            OPTION_SACK ++ 8w10: sack_0;
+            OPTION_SACK ++ 8w18: sack_1;
+            OPTION_SACK ++ 8w26: sack_2;
+            OPTION_SACK ++ 8w34: sack_3;
+            default: take_option;
+        }
+    }
+
+    state mss {
+        meta.options.mss = packet.lookahead<bit<32>>()[15:0];
+        transition take_option;
+    }
+
+    state scale {
+        // The shift plus one, where any shift past 14 counts as 14 (RFC 7323).
+        meta.options.scale = (scale_t)(packet.lookahead<bit<24>>()[7:0] |+| 0xf1);
+        transition take_option;
+    }
+
+    state sack_ok {
+        meta.options.sack_ok = true;
+        transition take_option;
+    }
+
+    state timestamps {
+        meta.options.timestamps = true;
+        meta.options.ts_value = packet.lookahead<bit<48>>()[31:0];
+        meta.options.ts_echo = packet.lookahead<bit<80>>()[31:0];
+        transition take_option;
+    }
+
+    state sack_3 {
+        meta.options.sack_3 = packet.lookahead<bit<272>>()[63:0];
+        transition sack_2;
+    }
+
+    state sack_2 {
+        meta.options.sack_2 = packet.lookahead<bit<208>>()[63:0];
+        transition sack_1;
+    }
+
+    state sack_1 {
+        meta.options.sack_1 = packet.lookahead<bit<144>>()[63:0];
+        transition sack_0;
+    }
+
+    state sack_0 {
+        meta.options.sack_0 = packet.lookahead<bit<80>>()[63:0];
+        meta.options.sack_blocks = (bit<8>)(option_length >> 3);
+        transition take_option;
+    }
+
+    state take_option {
+        packet.extract(hdr.options.next, (bit<32>)option_length << 3);
+        left = left - option_length;
+        transition select(left) { 0: accept; 1: rest; default: next_option; }
+    }
+
+    state rest {
+        packet.extract(hdr.options.next, (bit<32>)left << 3);
+        transition accept;
+    }
+}
+
+control Deparse(packet_out packet, in headers_t hdr) {
+    apply { packet.emit(hdr); }
+}

@@ -1,0 +1,179 @@
+// Egress: writes the options, lengths and checksums of what ingress translated or composed.
+
+// Fills what is left of the old option space with end-of-list bytes. Keeping a header's length
+// spares the switch from moving bytes, and keeps fragments in place.
+control Pad(inout headers_t hdr, in bit<4> words) {
+    apply {
+        if (words != 0) {
+            if (words[0:0] == 1) { hdr.padding_1 = { 0 }; }
+            if (words[1:1] == 1) { hdr.padding_2 = { 0 }; }
+            if (words[2:2] == 1) { hdr.padding_4 = { 0 }; }
+            if (words[3:3] == 1) { hdr.padding_8 = { 0 }; }
+        }
+    }
+}
+
+#define WRITE_TIMESTAMPS(lead) { \
+    hdr.timestamps = { lead, OPTION_TIMESTAMPS, meta.options.ts_value, meta.options.ts_echo }; \
+    sum = sum + TIMESTAMPS_SUM(lead); \
+}
+#define WRITE_SACK(block) { \
+    hdr.block = { meta.options.block[63:32], meta.options.block[31:0] }; \
+    sum = sum + (sum_t)hdr.block.left + (sum_t)hdr.block.right; \
+}
+
+// Only timestamps and SACK were agreed on a spliced flow, so only they are written again.
+control WriteTranslated(inout headers_t hdr, in metadata_t meta) {
+    apply {
+        bit<4> room = hdr.tcp.words - 5;
+        sum_t sum = (sum_t)meta.untouched_sum;
+        if (meta.options.timestamps) {
+            WRITE_TIMESTAMPS(OPTION_TWO_NOPS)
+            room = room - 3;
+        }
+
+        if (meta.options.sack_blocks != 0 && room >= 3) {
+            // A sender that packs its options without no-ops loses its last block.
+            bit<4> blocks = (bit<4>)meta.options.sack_blocks;
+            if (blocks > (room - 1) >> 1) { blocks = (room - 1) >> 1; }
+            hdr.sack = { OPTION_TWO_NOPS, OPTION_SACK, 2 + ((bit<8>)blocks << 3) };
+            sum = sum + (sum_t)(OPTION_TWO_NOPS ++ OPTION_SACK ++ hdr.sack.length);
+            WRITE_SACK(sack_0)
+            if (blocks >= 2) WRITE_SACK(sack_1)
+            if (blocks >= 3) WRITE_SACK(sack_2)
+            if (blocks >= 4) WRITE_SACK(sack_3)
+            room = room - 1 - (blocks << 1);
+        }
+
+        // Adjusted, not made anew (RFC 1624), so a damaged segment stays recognisable.
+        CHECKSUM(hdr.tcp.checksum, sum, hdr.tcp.seq, hdr.tcp.ack, hdr.tcp.window);
+        hdr.options.pop_front(MAX_OPTIONS);
+        Pad.apply(hdr, room);
+    }
+}
+
+// Gives the header's length in words without padding, and the sum of its options.
+control WriteOptions(inout headers_t hdr, inout metadata_t meta, out bit<4> words, out sum_t sum) {
+    apply {
+        words = 5;
+        sum = 0;
+        bit<16> lead = OPTION_TWO_NOPS;
+        if (meta.reply.flags & SYN != 0) {
+            hdr.mss = { OPTION_MSS, meta.options.mss };
+            sum = (sum_t)OPTION_MSS + (sum_t)meta.options.mss;
+            words = 6;
+            if (meta.options.sack_ok && meta.options.timestamps) {
+                lead = OPTION_SACK_OK;
+            } else if (meta.options.sack_ok) {
+                hdr.sack_ok = { OPTION_TWO_NOPS, OPTION_SACK_OK };
+                sum = sum + (sum_t)(OPTION_TWO_NOPS ++ OPTION_SACK_OK);
+                words = 7;
+            }
+            if (meta.options.scale != 0) {
+                hdr.scale = { OPTION_NOP, OPTION_SCALE, (bit<8>)(meta.options.scale - 1) };
+                sum = sum + (sum_t)(OPTION_NOP ++ OPTION_SCALE ++ hdr.scale.value);
+                words = words + 1;
+            }
+        }
+        if (meta.options.timestamps) {
+            if (meta.reply.flags & ACK == 0) { meta.options.ts_echo = 0; }
+            WRITE_TIMESTAMPS(lead)
+            words = words + 3;
+        }
+    }
+}
+
+// Protocols that check the hop limit (RFC 5082) accept nothing less.
+const bit<8>  REPLY_TTL     = 255;
+const bit<16> DONT_FRAGMENT = 0x4000;
+
+#define SWAP(type, a, b) { type held = a; a = b; b = held; }
+
+// Tags stay, so a reply returns on its VLAN. Payload, IP options and extension headers go.
+control WriteComposed(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        bit<4> words;
+        sum_t options_sum;
+        WriteOptions.apply(hdr, meta, words, options_sum);
+        bit<4> padded_words = words > hdr.tcp.words ? words : hdr.tcp.words;
+        bit<16> tcp_length = (bit<16>)padded_words << 2;
+        bool back = meta.reply.form == Form.back;
+
+        if (back) {
+            SWAP(mac_t, hdr.ethernet.source, hdr.ethernet.destination)
+            hdr.tcp.ports = SWAP_PORTS(hdr.tcp.ports);
+        }
+
+        bit<16> ip_length;
+        if (hdr.ipv4.isValid()) {
+            if (back) {
+                SWAP(bit<32>, hdr.ipv4.source, hdr.ipv4.destination)
+                hdr.ipv4.ttl = REPLY_TTL;
+            }
+            ip_length = 20 + tcp_length;
+            hdr.ipv4_options.setInvalid();
+            hdr.ipv4.version = 4;
+            hdr.ipv4.words = 5;
+            hdr.ipv4.traffic_class = hdr.ipv4.traffic_class & 0xfc;  // without ECN
+            hdr.ipv4.length = ip_length;
+            hdr.ipv4.fragment = DONT_FRAGMENT;
+            hdr.ipv4.checksum = 0;
+            CHECKSUM(hdr.ipv4.checksum, IPV4_FIELDS);
+        } else {
+            if (back) {
+                SWAP(bit<128>, hdr.ipv6.source, hdr.ipv6.destination)
+                hdr.ipv6.ttl = REPLY_TTL;
+            }
+            ip_length = 40 + tcp_length;
+            hdr.extensions.pop_front(8);
+            hdr.ipv6.class_and_label = hdr.ipv6.class_and_label & 0xffcfffff;  // without ECN
+            hdr.ipv6.length = tcp_length;
+            hdr.ipv6.protocol = IP_TCP;
+        }
+
+        hdr.tcp.seq = meta.reply.seq;
+        hdr.tcp.ack = meta.reply.ack;
+        hdr.tcp.words = padded_words;
+        hdr.tcp.reserved = 0;
+        hdr.tcp.flags = meta.reply.flags;
+        hdr.tcp.window = meta.reply.window;
+        hdr.tcp.checksum = 0;
+        hdr.tcp.urgent = 0;
+        bit<16> checksum;
+        SumSegment.apply(hdr, options_sum, checksum);
+        hdr.tcp.checksum = checksum;
+
+        hdr.options.pop_front(MAX_OPTIONS);
+        Pad.apply(hdr, padded_words - words);
+        TRUNCATE((bit<32>)meta.link_length + (bit<32>)ip_length);
+    }
+}
+
+// `twin` is set for the copy that the target makes of a packet whose `meta.twin` has flags.
+control Rewrite(inout headers_t hdr, inout metadata_t meta, in bool twin) {
+    apply {
+        if (twin) {
+            hdr.mss.setInvalid();
+            hdr.sack_ok.setInvalid();
+            hdr.timestamps.setInvalid();
+            hdr.scale.setInvalid();
+            hdr.padding_1.setInvalid();
+            hdr.padding_2.setInvalid();
+            hdr.padding_4.setInvalid();
+            hdr.padding_8.setInvalid();
+            hdr.ethernet.source = meta.twin.to;
+            hdr.ethernet.destination = meta.twin.from;
+            meta.reply = { Form.back, meta.twin.flags, meta.twin.seq, meta.twin.ack,
+                           meta.twin.window };
+            meta.options.timestamps = meta.twin.timestamps == 1;
+            meta.options.ts_value = meta.twin.ts_value;
+            meta.options.ts_echo = meta.twin.ts_echo;
+        }
+
+        if (meta.reply.form == Form.translated) {
+            WriteTranslated.apply(hdr, meta);
+        } else if (meta.reply.form != Form.unchanged) {
+            WriteComposed.apply(hdr, meta);
+        }
+    }
+}

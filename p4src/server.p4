@@ -1,0 +1,125 @@
+// What a protected server sends. It is believed: apart from a valid cookie, only it begins a flow.
+
+// Just short of the first retransmission of a SYN-ACK.
+const time_t BACKLOG_PATIENCE = 750;
+
+control BeginDirect(in headers_t hdr, inout metadata_t meta, in bit<4> phase) {
+    apply {
+        meta.fresh = true;
+        meta.origin = hdr.tcp.seq;
+        meta.server_ack = hdr.tcp.ack;
+        meta.state = 0;
+        meta.state[PHASE] = phase;
+        meta.state[SERVER_SCALE] = phase == ADOPTING ? WIDEST_SCALE : meta.options.scale;
+        meta.state[SERVER_FIN] = hdr.tcp.flags[0:0];
+    }
+}
+
+control ServerSynAck(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        bit<4> phase = meta.state[PHASE];
+        bit<32> origin = 0;
+        bool repeated = false;
+        bool answers_levee = false;
+        if (meta.known) {
+            bit<32> seq_shift;
+            bit<32> server_ack;
+            flow_origin.read(origin, meta.slot);
+            flow_seq_shift.read(seq_shift, meta.slot);
+            flow_server_ack.read(server_ack, meta.slot);
+            repeated = hdr.tcp.seq + seq_shift == origin && !CLOSED(meta.state);
+            answers_levee = hdr.tcp.ack == server_ack;
+        }
+
+        bool joins = phase == OPENING && answers_levee;
+        bool believe_smaller_mss = false;
+        if (joins) {
+            Join.apply(hdr, meta, origin, believe_smaller_mss);
+            if (DECIDED) { return; }
+        } else if (phase != SPLICED && phase != BROKEN) {
+            believe_smaller_mss = meta.profile[SERVER_MSS] == 0 || !cookies_are_out(meta.service, meta.now);
+        }
+        LearnProfile.apply(hdr, meta, believe_smaller_mss);
+
+        if (joins || (phase == SPLICED && repeated)) {
+            Release.apply(hdr, meta, origin);
+        } else if (phase == SPLICED && answers_levee && !CLOSED(meta.state)) {
+            // The second SYN drew a second number, and the first is already in use.
+            meta.outcome = Outcome.out_of_turn;
+        } else if (phase == BROKEN && answers_levee && meta.engaged) {
+            ResetSender.apply(hdr, meta, Outcome.reset);
+        } else if (repeated) {
+            // Its SYN got in before the alarm, and would hold a place in the backlog for a minute.
+            if (phase == HALF_OPEN && meta.engaged
+                    && lease_age(meta.slot, meta.now, HALF_OPEN_LEASE) >= BACKLOG_PATIENCE) {
+                BreakFlow.apply(meta);
+                ResetSender.apply(hdr, meta, Outcome.reset);
+            }
+        } else if (meta.known || meta.engaged || !meta.flooded) {
+            // A flood that is only observed must not use up the other services' slots.
+            BeginDirect.apply(hdr, meta, HALF_OPEN);
+        }
+    }
+}
+
+// Moves the flow's window on, and notes the end of the server's side.
+control Follow(in headers_t hdr, inout metadata_t meta) {
+    apply {
+        bit<32> seq_shift;
+        bit<32> server_ack;
+        bit<32> server_next;
+        bit<32> reach;
+        flow_seq_shift.read(seq_shift, meta.slot);
+        flow_server_ack.read(server_ack, meta.slot);
+        flow_server_next.read(server_next, meta.slot);
+        flow_reach.read(reach, meta.slot);
+
+        // Any other segment takes a reset back: the server did not accept it.
+        meta.state[RESET] = hdr.tcp.flags[2:2];
+        if (FLAGS_ARE(ACK) || FLAGS_ARE(ACK | FIN)) {
+            bit<32> end = SEGMENT_END + seq_shift;
+            if (AFTER(end, server_next)) { flow_server_next.write(meta.slot, end); }
+            if (AFTER(hdr.tcp.ack, server_ack) || meta.state[PHASE] == CALLING) {
+                flow_server_ack.write(meta.slot, hdr.tcp.ack);
+            }
+            if (SERVER_WINDOW > reach) { flow_reach.write(meta.slot, SERVER_WINDOW); }
+            if (HAS(FIN)) { meta.state[SERVER_FIN] = 1; }
+            if (meta.state[PHASE] == CALLING) { meta.state[PHASE] = DIRECT; }
+            // An adopted flow's lease tells how long the client has failed to agree.
+            if (meta.state[PHASE] != ADOPTING) { GrantLease.apply(meta); }
+        }
+    }
+}
+
+control FromServer(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        bit<4> phase = meta.state[PHASE];
+        if (FLAGS_ARE(SYN | ACK)) {
+            ServerSynAck.apply(hdr, meta);
+        } else if (HAS(SYN)) {
+            BeginDirect.apply(hdr, meta, CALLING);
+        } else if (meta.known && phase != OPENING && phase != BROKEN) {
+            Follow.apply(hdr, meta);
+            meta.translate = phase == SPLICED;
+        } else if (HAS(RST)) {
+            LearnProfile.apply(hdr, meta, false);
+            if (phase == OPENING) {
+                bit<32> origin;
+                bit<32> server_ack;
+                flow_origin.read(origin, meta.slot);
+                flow_server_ack.read(server_ack, meta.slot);
+                if (hdr.tcp.ack == server_ack) {
+                    BreakFlow.apply(meta);
+                    meta.reply = { Form.onward, RST | ACK, origin + 1, server_ack, 0 };
+                    meta.options.timestamps = false;
+                    meta.outcome = Outcome.reset;
+                }
+            }
+        } else if (meta.known) {
+            // While opening, this is an older connection of the same name, which the reset ends.
+            ResetSender.apply(hdr, meta, Outcome.reset);
+        } else if (HAS(ACK)) {
+            BeginDirect.apply(hdr, meta, ADOPTING);
+        }
+    }
+}

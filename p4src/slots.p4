@@ -1,0 +1,104 @@
+// Gives a new flow its slot.
+
+// No source takes more of a bucket, so none can fill the table or shut another out.
+const bit<64> SLOTS_PER_SOURCE = 2;
+
+struct survey_t {
+    bit<16> source;
+    bit<64> live;
+    bit<64> own;     // live flows of this packet's source
+    bit<64> oldest;  // the end of the earliest lease, then its way
+}
+
+// Free of branches, whose combinations would exhaust the eBPF verifier.
+#define IS_LESS(a, b) (((a) - (b)) >> 63)
+
+@hidden action survey_slot(in time_t now, in bit<32> slot, inout survey_t survey) {
+    bit<64> lease;
+    flow_lease.read(lease, slot);
+    bit<64> live = IS_LESS(now, lease >> 16);
+    survey.live = survey.live + live;
+    survey.own = survey.own + (live & IS_LESS((bit<64>)(lease[15:0] ^ survey.source), 1));
+    bit<64> rank = (lease >> 16) << 2 | (bit<64>)(slot & 3);
+    survey.oldest = survey.oldest + (rank - survey.oldest) * IS_LESS(rank, survey.oldest);
+}
+
+// Gives a bucket's load, which is 4 if this flow cannot go there, and its longest unused slot.
+control Survey(in metadata_t meta, in bit<32> bucket, out bit<64> load, out bit<32> slot) {
+    apply {
+        survey_t survey = { SOURCE_HASH, 0, 0, 64w1 << 62 };
+        survey_slot(meta.now, bucket << 2, survey);
+        survey_slot(meta.now, bucket << 2 | 1, survey);
+        survey_slot(meta.now, bucket << 2 | 2, survey);
+        survey_slot(meta.now, bucket << 2 | 3, survey);
+        bit<64> tags;
+        flow_tags.read(tags, bucket);
+        load = survey.own >= SLOTS_PER_SOURCE || matching_lanes(tags, TAG) != 0 ? 4 : survey.live;
+        slot = bucket << 2 | (bit<32>)survey.oldest[1:0];
+    }
+}
+
+// Stores the flow that this packet begins, in place of an older one of the same name or in a
+// free slot. `meta.known` then tells whether there was room.
+control BeginFlow(in headers_t hdr, inout metadata_t meta) {
+    @hidden action atomic_tag() {
+        bit<8> shift = (bit<8>)(meta.slot & 3) << 4;
+        bit<64> tags;
+        flow_tags.read(tags, meta.slot >> 2);
+        flow_tags.write(meta.slot >> 2,
+                        (tags & ~(64w0xffff << shift)) | ((bit<64>)TAG << shift));
+    }
+
+    apply {
+        bit<64> lease = 0;
+        if (!meta.known) {
+            bit<64> load;
+            bit<32> slot;
+            Survey.apply(meta, FIRST_BUCKET, load, slot);
+            meta.slot = slot;
+            // Favouring the first bucket saves most lookups their second probe.
+            if (load >= 2) {
+                bit<64> other_load;
+                bit<32> other_slot;
+                Survey.apply(meta, SECOND_BUCKET, other_load, other_slot);
+                if (other_load < load) {
+                    load = other_load;
+                    meta.slot = other_slot;
+                }
+            }
+            if (load >= 4) { return; }
+            // The lease is read again, last, in case another core has taken the slot meanwhile.
+            flow_state.read(meta.stored_state, meta.slot);
+            flow_lease.read(lease, meta.slot);
+        }
+
+        meta.known = true;
+        bool won = false;
+        if (lease >> 16 <= meta.now) { Claim.apply(meta, won); }
+        if (!won) {
+            // A direct flow can be adopted later, but a splice must not open unrecorded.
+            if (meta.state[PHASE] == OPENING) { meta.outcome = Outcome.out_of_turn; }
+            return;
+        }
+
+        meta.state[PORTS] = meta.ports;
+        meta.state[SERVICE] = meta.service;
+        GrantLease.apply(meta);
+        flow_client_high.write(meta.slot, meta.client_high);
+        flow_client_low.write(meta.slot, meta.client_low);
+        flow_server.write(meta.slot, meta.server);
+        atomic_tag();
+        flow_origin.write(meta.slot, meta.origin);
+        flow_seq_shift.write(meta.slot, 0);
+        flow_ts_shift.write(meta.slot, meta.options.ts_echo);
+        flow_hello.write(meta.slot, meta.hello);
+        flow_server_ack.write(meta.slot, meta.server_ack);
+        flow_server_next.write(meta.slot, meta.from_inside ? SEGMENT_END : meta.origin + 1);
+        flow_reach.write(meta.slot,
+                         SHORTEST_REACH | (meta.state[PHASE] == ADOPTING ? SERVER_WINDOW : 0));
+        flow_state.write(meta.slot, meta.state);
+
+        count_splices(meta.stored_state, 0);
+        count_splices(0, meta.state);
+    }
+}

@@ -1,0 +1,110 @@
+// The sources that have passed SYN authentication.
+
+// Covers a proof until the controller's entry lands: an expiry in 256 ms steps, then a fingerprint.
+STORAGE(bit<64>, RECENT_PROOFS) recent_proofs;
+const time_t PROOF_COVER = 30 * SECOND;
+
+// A Bloom filter whose cells hold expiry times in place of bits, so it ages and needs no sweep.
+STORAGE(time_t, BLOOM_CELLS) bloom_cells;
+
+const bit<32> SYN_ALLOWANCES = 16384;
+STORAGE(bit<64>, SYN_ALLOWANCES) syn_allowances;
+
+#define BLOOM_ROW(n) ((bit<32>)(spread >> (21 * n)) & (BLOOM_CELLS - 1))
+#define PROOF_ROW ((bit<32>)(spread >> 40) & (RECENT_PROOFS - 1))
+#define PROOF_STEP(time) ((bit<24>)((time) >> 8))
+
+// Cuts the connection's name down to the service's scope.
+control Scoped(in headers_t hdr, in metadata_t meta, out proof_t proof, out bit<64> spread) {
+    apply {
+        proof = { meta.service, meta.client_high, meta.client_low, 0, 0 };
+        if (meta.scope == Scope.flow) {
+            proof.server = meta.server;
+            proof.ports = meta.ports;
+        } else if (meta.scope == Scope.subnet) {
+            proof.client_low = hdr.ipv4.isValid() ? meta.client_low & ~64w0xff : 0;
+        }
+        spread = meta.salt + (bit<64>)proof.service;
+        stir(spread, proof.client_high);
+        stir(spread, proof.client_low);
+        stir(spread, proof.server ++ proof.ports);
+        stir(spread, 0);
+    }
+}
+
+control RenewBloom(in metadata_t meta, in bit<64> spread) {
+    apply {
+        time_t expiry = meta.now + (time_t)meta.whitelist_idle;
+        bloom_cells.write(BLOOM_ROW(0), expiry);
+        bloom_cells.write(BLOOM_ROW(1), expiry);
+        bloom_cells.write(BLOOM_ROW(2), expiry);
+    }
+}
+
+control CheckWhitelist(in headers_t hdr, inout metadata_t meta) {
+    proof_t proof;
+
+    action admit() { meta.whitelisted = true; }
+
+    table whitelist {
+        key = {
+            proof.service     : exact @name("service");
+            proof.client_high : exact @name("client_high");
+            proof.client_low  : exact @name("client_low");
+            proof.server      : exact @name("server");
+            proof.ports       : exact @name("ports");
+        }
+        actions = { admit; @defaultonly NoAction; }
+        const default_action = NoAction;
+        size = WHITELISTED;
+        IDLE_TIMEOUTS
+    }
+
+    apply {
+        bit<64> spread;
+        Scoped.apply(hdr, meta, proof, spread);
+
+        if (meta.bloom == 1) {
+            time_t first;
+            time_t second;
+            time_t third;
+            bloom_cells.read(first, BLOOM_ROW(0));
+            bloom_cells.read(second, BLOOM_ROW(1));
+            bloom_cells.read(third, BLOOM_ROW(2));
+            meta.whitelisted = first > meta.now && second > meta.now && third > meta.now;
+            // Only an ended handshake renews: forged SYNs must not keep the filter full.
+            if (meta.whitelisted && meta.completed) { RenewBloom.apply(meta, spread); }
+        } else if (!whitelist.apply().hit) {
+            bit<64> cell;
+            recent_proofs.read(cell, PROOF_ROW);
+            meta.whitelisted = cell[39:0] == spread[39:0]
+                && cell[63:40] - PROOF_STEP(meta.now) <= PROOF_STEP(PROOF_COVER) + 2;
+        }
+
+        // Past its allowance a source is challenged again, and then spliced, which it never
+        // notices. Where no splice can work, the allowance must also fit a busy proxy.
+        if (meta.whitelisted && FLAGS_ARE(SYN)) {
+            bit<32> row = (bit<32>)spread & (SYN_ALLOWANCES - 1);
+            bit<64> cell;
+            syn_allowances.read(cell, row);
+            if (SPENT(cell, meta.now) < (meta.profile[BYPASSED] == 1 ? 16w128 : 16w8)) {
+                syn_allowances.write(row, SPEND(cell, meta.now));
+                meta.outcome = Outcome.syn_passed;
+            }
+        }
+    }
+}
+
+control AddToWhitelist(in headers_t hdr, in metadata_t meta) {
+    apply {
+        proof_t proof;
+        bit<64> spread;
+        Scoped.apply(hdr, meta, proof, spread);
+        if (meta.bloom == 1) {
+            RenewBloom.apply(meta, spread);
+        } else {
+            recent_proofs.write(PROOF_ROW, PROOF_STEP(meta.now + PROOF_COVER) ++ spread[39:0]);
+            DIGEST(proof_t, proof);
+        }
+    }
+}

@@ -1,0 +1,12 @@
+// The XDP switch runs the same v1model program as BMv2, with sizes for production.
+
+const bit<32> STATIONS      = 4096;
+const bit<32> BLOCKED_IPV4  = 1048576;
+const bit<32> BLOCKED_IPV6  = 262144;
+const bit<32> ALLOWED       = 65536;
+const bit<32> WHITELISTED   = 262144;
+const bit<32> RECENT_PROOFS = 131072;
+const bit<32> BLOOM_CELLS   = 1048576;
+const bit<32> FLOW_BUCKETS  = 524288;
+
+#include "../bmv2/v1model_switch.p4"
