@@ -1,14 +1,13 @@
 # Every target first sets up what it needs, on Debian 12.
 
 TARGET ?= xdp
-STATE_DIR ?= /var/lib/levee
-ADDRESS ?= unix:$(STATE_DIR)/p4runtime.sock
+CONFIG ?= /etc/levee.toml
 PYTHON ?= /usr/bin/python3
 
 RUN_PACKAGES = clang-19 libbpf-dev linux-libc-dev python3-venv
 LAB_PACKAGES = curl ethtool gcc iproute2 iputils-ping libc6-dev mininet net-tools nftables nginx \
 	tcpdump
-TEST_PACKAGES = git
+TEST_PACKAGES = git openssl
 
 export PATH := $(PATH):/usr/sbin:/sbin
 # sudo resets PATH, on which the user may have p4c and BMv2.
@@ -37,10 +36,8 @@ lint: setup
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 
-# The controller's election id is the time at which it connected, so the present outranks it.
-shell: .venv-shell/installed
-	@$(ROOT) .venv-shell/bin/python -m p4runtime_sh --grpc-addr '$(ADDRESS)' --device-id 1 \
-		--election-id 0,$$(date +%s%N) --no-ssl $(ARGS)
+shell: setup .venv-shell/installed
+	$(ROOT) .venv/bin/levee -c '$(CONFIG)' shell $(ARGS)
 
 pipeline: setup
 	.venv/bin/python -m levee_xdp.pipeline_build

@@ -15,6 +15,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--full-size", action="store_true", help="send 10 MB in every bulk transfer on BMv2 too"
+    )
+
+
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for marker, program in OPTIONAL_PROGRAMS.items():
         if shutil.which(program) is None:

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn
 
 from levee.config import Service
+from levee.errors import LeveeError
 from levee_bmv2.switch import Bmv2Error
 from levee_lab import needs, report, runner
 from levee_lab.errors import LabError
@@ -116,7 +117,7 @@ def _explained(work: Callable[[], int | None]) -> int:
     """The exit status of `work`; a failure becomes a message."""
     try:
         return work() or 0
-    except (LabError, Bmv2Error, OSError) as error:
+    except (LabError, LeveeError, Bmv2Error, OSError) as error:
         typer.echo(f"levee lab: {error}", err=True)
         return 1
 

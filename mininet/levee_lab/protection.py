@@ -9,6 +9,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
+from levee.control_client import ask
+from levee.errors import LeveeError
+from levee.state_dir import StateDir
 from levee_bmv2.switch import Bmv2Switch
 from levee_lab.errors import LabError
 from levee_lab.host import Host, Process
@@ -94,17 +97,24 @@ class Levee:
             output, errors = process.communicate()
         return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
 
-    def services(self) -> dict[str, dict[str, Any]]:
-        """What `levee status --json` says of each service, by name."""
-        status = self.command("status", "--json")
-        if not status.stdout:
-            raise LabError(f"`levee status` failed: {status.stderr.strip()}")
-        return {service["name"]: service for service in json.loads(status.stdout)["services"]}
+    def status(self) -> dict[str, Any]:
+        """What `levee status --json` prints, without the cost of starting a process."""
+        report: dict[str, Any] = ask(StateDir(self.state_dir), "status")
+        return report
+
+    def service(self, name: str) -> dict[str, Any]:
+        status = self.status()
+        if not status["protected"]:
+            raise LabError(f"Levee does not protect: {'; '.join(status['problems'])}")
+        return next(service for service in status["services"] if service["name"] == name)
 
     def _protects(self) -> bool:
         if self.process.poll() is not None:
             raise LabError(f"`levee run` ended with status {self.process.returncode}")
-        return self.command("status").returncode == 0
+        try:
+            return bool(self.status()["protected"])
+        except LeveeError:
+            return False
 
 
 def _toml(header: str, table: Table) -> str:

@@ -15,7 +15,7 @@ from levee_lab.results import COLUMNS, Comparison, Half, Sample
 from levee_lab.scenario import Options, Scenario, Stage
 from levee_lab.visitors import visiting
 
-SAMPLE_SECONDS = 0.5
+SAMPLE_SECONDS = 0.25
 
 # Takes what is happening, and the share of the half that is done.
 Progress = Callable[[str, float], None]
@@ -73,7 +73,7 @@ def _play(
         while elapsed() < moment:
             time.sleep(min(SAMPLE_SECONDS, max(0.0, moment - elapsed())))
             if levee is not None:
-                samples.append(Sample(elapsed(), levee.services()["web"]["outcomes"]))
+                samples.append(Sample(elapsed(), levee.service("web")["outcomes"]))
             advance(min(1.0, elapsed() / schedule.seconds))
 
     watch_until(scenario.attack_at)
