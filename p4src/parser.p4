@@ -11,7 +11,7 @@
 #define TIMESTAMPS_SUM(lead) ((sum_t)(lead) + (sum_t)OPTION_TIMESTAMPS \
     + (sum_t)meta.options.ts_value + (sum_t)meta.options.ts_echo)
 
-parser Parse(packet_in packet, out headers_t hdr, inout metadata_t meta) {
+parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     bit<16> ether_type;
     bit<16> length;
     bit<16> extension_length;

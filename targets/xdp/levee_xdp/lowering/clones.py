@@ -1,0 +1,68 @@
+"""Lowers egress-to-egress clones of short packets, with the metadata that they keep."""
+
+from levee_xdp.errors import Unsupported
+from levee_xdp.lowering import memory
+from levee_xdp.lowering.actions import Actions
+from levee_xdp.lowering.headers import Field, Json
+from levee_xdp.lowering.scope import Scope
+
+CLONE = "clone_egress_pkt_to_egress"
+
+
+def kept_fields(actions: Actions, egress_calls: list[Json]) -> list[Field] | None:
+    """The metadata that a clone keeps, or None if the program makes no clones."""
+    lists = {
+        call["parameters"][1]["value"] if len(call["parameters"]) > 1 else None
+        for call in egress_calls
+        if call["op"] == CLONE
+    }
+    if not lists:
+        return None
+    if len(lists) > 1 or not any(call["op"] == "truncate" for call in egress_calls):
+        raise Unsupported("clones, other than of truncated packets with one field list")
+    if (number := lists.pop()) is None:
+        return []
+    elements = actions.numbered("field_lists", {"value": number})["elements"]
+    return [actions.scope.target(element) for element in elements]
+
+
+def _places(kept: list[Field]) -> list[tuple[Field, int, int]]:
+    """Each field with its offset and width in bits, rounded up to bytes."""
+    places, offset = [], 0
+    for field in kept:
+        width = -(-field.width // 8) * 8
+        places.append((field, offset, width))
+        offset += width
+    return places
+
+
+def kept_bytes(kept: list[Field]) -> int:
+    return sum(width for _, _, width in _places(kept)) // 8
+
+
+def pack(scope: Scope, kept: list[Field], main_ports: str) -> list[str]:
+    size = kept_bytes(kept)
+    lines = [
+        f"if (UNLIKELY(clone_to) && !make_bundle(ctx, {main_ports}, clone_to, {size})) {{",
+        "cursor = packet_start(ctx) + BUNDLE_BYTES;",
+        f"if (!within(cursor, {size}, packet_end(ctx))) return XDP_DROP;",
+    ]
+    for field, offset, width in _places(kept):
+        lines += memory.store("cursor", offset, width, scope.load(field))
+    return [*lines, "return send_bundle(ctx); }"]
+
+
+def take_copy(kept: list[Field]) -> list[str]:
+    size = kept_bytes(kept)
+    return [
+        "u8 *kept = (u8 *)frame_of_cpu() + FRAME_BYTES;",
+        f"if (bpf_xdp_load_bytes(ctx, BUNDLE_BYTES, kept, {size} + 1)) return XDP_DROP;",
+        f"if (unbundle(ctx, {size}, 1) != XDP_PASS) return XDP_DROP;",
+    ]
+
+
+def unpack(scope: Scope, kept: list[Field]) -> list[str]:
+    return [
+        scope.assign(field, memory.load("kept", offset, width))
+        for field, offset, width in _places(kept)
+    ]

@@ -1,0 +1,198 @@
+// What lowered code is made of: loads and stores, checksums, and changes to a frame's length.
+
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+// Keeps pointers into the packet within what the verifier accepts; no linear frame is longer.
+#define LAST_OFFSET 0x3fff
+#define UNCUT 0xffffffffULL
+
+// Keeps a struct on the stack, and makes clang load from it again where paths meet.
+#define IN_MEMORY(object) asm volatile("" : : "r"(&(object)) : "memory")
+#define PATHS_MEET asm volatile("" : : : "memory")
+
+// Long-lived variables. The stack is too small for them, and the verifier would follow each.
+// Each frame is followed by room for the metadata that a clone brings.
+#define FRAME_BYTES 1792
+u8 frames[CPUS][FRAME_BYTES + 256] ALIGNED(64);
+
+INLINE void *frame_of_cpu(void) { return frames[this_cpu()]; }
+
+#define CLEAR(object) \
+    _Pragma("unroll") for (int i = 0; i < sizeof(object) / 8; i++) ((raw_u64 *)&(object))[i] = 0
+
+#define TRY_UP_TO(times) NO_UNROLL for (int tries = 0; tries < (times); tries++)
+
+typedef u8 raw_u8;
+typedef u16 __attribute__((may_alias)) raw_u16;
+typedef u32 __attribute__((may_alias)) raw_u32;
+typedef u64 __attribute__((may_alias)) raw_u64;
+#define RAW(type, address) (*(raw_##type *)(address))
+
+INLINE u64 load_8(const u8 *at) { return *at; }
+INLINE void store_8(u8 *at, u64 value) { *at = value; }
+
+#define BIG_ENDIAN(bits)                                                                       \
+    INLINE u64 load_##bits(const u8 *at) { return __builtin_bswap##bits(RAW(u##bits, at)); }   \
+    INLINE void store_##bits(u8 *at, u64 value) { RAW(u##bits, at) = __builtin_bswap##bits(value); }
+BIG_ENDIAN(16)
+BIG_ENDIAN(32)
+BIG_ENDIAN(64)
+
+INLINE u64 shift_up(u64 value, u64 by) { return by < 64 ? value << by : 0; }
+INLINE u64 shift_down(u64 value, u64 by) { return by < 64 ? value >> by : 0; }
+INLINE u64 smaller(u64 a, u64 b) { return a < b ? a : b; }
+INLINE u64 subtract_to_zero(u64 a, u64 b) { return a > b ? a - b : 0; }
+INLINE u64 add_up_to(u64 a, u64 b, u64 most) { return b > most - a ? most : a + b; }
+
+// In assembly, because clang would otherwise treat these pointers as 32-bit numbers.
+#define CONTEXT_POINTER(name, field)                                                     \
+    INLINE u8 *name(struct xdp_md *ctx) {                                                \
+        u8 *pointer;                                                                     \
+        asm volatile("%0 = *(u32 *)(%1 + %2)" : "=r"(pointer)                            \
+                     : "r"(ctx), "i"(__builtin_offsetof(struct xdp_md, field)));         \
+        return pointer;                                                                  \
+    }
+CONTEXT_POINTER(packet_start, data)
+CONTEXT_POINTER(packet_end, data_end)
+
+INLINE int within(const u8 *at, u64 size, const u8 *end) {
+    return opaque((u64)(at + size)) <= (u64)end;
+}
+
+// The verifier knows nothing of a difference of pointers, so paths that meet here stay one path.
+INLINE u64 offset_in(const u8 *at, const u8 *data) {
+    return opaque(opaque((u64)at) - (u64)data) & LAST_OFFSET;
+}
+
+INLINE u64 offset_of(const u8 *at, struct xdp_md *ctx) {
+    return offset_in(at, packet_start(ctx));
+}
+
+// Folds a ones' complement sum to 16 bits and inverts it.
+INLINE u64 complement(u64 sum) {
+    sum = (sum & 0xffffffff) + (sum >> 32);
+    u32 half = sum + (sum >> 32);
+    return (u32)~(half + (half << 16 | half >> 16)) >> 16;
+}
+
+// The ones' complement sum of up to 40 bytes of the packet, in the machine's byte order.
+SEPARATE int sum_bytes(struct xdp_md *ctx, u32 start, u32 size) {
+    u8 *at = packet_start(ctx) + (start & LAST_OFFSET), *end = packet_end(ctx);
+    u64 sum = 0;
+#define ADD_WORD(n) case n + 1: if (!within(at, 4 * n + 4, end)) return 0; sum += RAW(u32, at + 4 * n);
+    switch (size / 4) {
+        ADD_WORD(9) ADD_WORD(8) ADD_WORD(7) ADD_WORD(6) ADD_WORD(5)
+        ADD_WORD(4) ADD_WORD(3) ADD_WORD(2) ADD_WORD(1) ADD_WORD(0)
+    }
+    if (UNLIKELY(size % 4)) {
+        u32 rest = 0;
+        bpf_xdp_load_bytes(ctx, start + size / 4 * 4, &rest, (opaque(size - 1) & 3) + 1);
+        sum += rest;
+    }
+    sum = (sum & 0xffffffff) + (sum >> 32);
+    return sum + (sum >> 32);
+}
+
+// Headers are gathered here when some of them have to move.
+#define GATHERED_MOST 512
+
+struct scratch {
+    u64 used;
+    u8 bytes[2 * GATHERED_MOST];
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __type(key, u32);
+    __type(value, struct scratch);
+    __uint(max_entries, 1);
+} header_scratch SEC(".maps");
+
+#define SCRATCH(name)                                                        \
+    struct scratch *name = bpf_map_lookup_elem(&header_scratch, &(u32){0});  \
+    if (!name)                                                               \
+        return -1
+
+// From 1 to GATHERED_MOST, as the verifier must see it.
+INLINE u64 copy_size(u64 size) { return (opaque(size - 1) & (GATHERED_MOST - 1)) + 1; }
+INLINE u8 *scratch_end(struct scratch *scratch) {
+    return scratch->bytes + (opaque(scratch->used) & (GATHERED_MOST - 1));
+}
+
+SEPARATE int gather_begin(void) {
+    SCRATCH(scratch);
+    scratch->used = 0;
+    return 0;
+}
+
+SEPARATE int gather_bytes(struct xdp_md *ctx, u32 start, u32 size) {
+    SCRATCH(scratch);
+    if (size)
+        bpf_xdp_load_bytes(ctx, start, scratch_end(scratch), copy_size(size));
+    scratch->used += size;
+    return 0;
+}
+
+SEPARATE int gather_word(u64 word, u32 size) {
+    SCRATCH(scratch);
+    store_64(scratch_end(scratch), word << (64 - 8 * size));
+    scratch->used += size;
+    return 0;
+}
+
+// Puts what was gathered, and `room` bytes after it, in place of the packet's first `replaced`
+// bytes. Returns the number of bytes gathered, or -1.
+SEPARATE int put_gathered(struct xdp_md *ctx, u32 replaced, u32 room) {
+    SCRATCH(scratch);
+    u64 used = scratch->used;
+    if (used > GATHERED_MOST || bpf_xdp_adjust_head(ctx, replaced - used - room))
+        return -1;
+    return used && bpf_xdp_store_bytes(ctx, 0, scratch->bytes, copy_size(used)) ? -1 : used;
+}
+
+// Gives the bytes after the front headers a new length. If the packet is to end with them, that
+// is done at its end, where nothing has to move.
+SEPARATE int resize_tail(struct xdp_md *ctx, u32 front, u32 from, u32 to, u32 cut) {
+    if (cut <= front + to && !bpf_xdp_adjust_tail(ctx, front + to - bpf_xdp_get_buff_len(ctx)))
+        return 0;
+    gather_begin();
+    gather_bytes(ctx, 0, front);
+    return put_gathered(ctx, front + from, to) < 0;
+}
+
+INLINE int cut_to(struct xdp_md *ctx, u64 cut) {
+    u64 length = bpf_xdp_get_buff_len(ctx);
+    return length > cut && bpf_xdp_adjust_tail(ctx, cut - length);
+}
+
+// A bundle: the ports, the packet's length, the metadata that the clone keeps, the packet twice.
+#define BUNDLE_BYTES (sizeof(struct bundle) + 1)
+#define LONGEST_CLONE 255
+
+SEPARATE int make_bundle(struct xdp_md *ctx, u32 main_ports, u32 clone_ports, u32 kept) {
+    SCRATCH(scratch);
+    u64 length = bpf_xdp_get_buff_len(ctx), front = BUNDLE_BYTES + kept;
+    if (length > LONGEST_CLONE || bpf_xdp_load_bytes(ctx, 0, scratch->bytes, copy_size(length)))
+        return -1;
+    // Drivers have room after a frame; in generic mode it may be only before it.
+    u64 copy_at = bpf_xdp_adjust_tail(ctx, length) ? front : front + length;
+    if (bpf_xdp_adjust_head(ctx, copy_at == front ? -(front + length) : -front))
+        return -1;
+    struct { struct bundle ports; u8 length; } head = {{main_ports, clone_ports}, length};
+    bpf_xdp_store_bytes(ctx, 0, &head, BUNDLE_BYTES);
+    return bpf_xdp_store_bytes(ctx, copy_at, scratch->bytes, copy_size(length));
+}
+
+// Keeps one of the two packets without writing: in generic mode both share their bytes.
+INLINE int unbundle(struct xdp_md *ctx, u32 kept, int clone) {
+    u8 *data = packet_start(ctx);
+    if (!within(data, BUNDLE_BYTES, packet_end(ctx)))
+        return XDP_DROP;
+    struct bundle *ports = (struct bundle *)data;
+    int length = data[sizeof *ports];
+    if (!(shift_down(clone ? ports->clone_ports : ports->main_ports, egress_port(ctx)) & 1))
+        return XDP_DROP;
+    if (bpf_xdp_adjust_head(ctx, BUNDLE_BYTES + kept + (clone ? 0 : length)))
+        return XDP_DROP;
+    return clone && bpf_xdp_adjust_tail(ctx, -length) ? XDP_DROP : XDP_PASS;
+}
