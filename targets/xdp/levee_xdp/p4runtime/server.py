@@ -25,6 +25,7 @@ _API_VERSION = "1.4.1"
 _LARGEST_REQUEST = 256 << 20
 _ENTITIES_PER_MESSAGE = 256
 _SWEEP_SECONDS = 0.25
+_GRACE_SECONDS = 0.1
 
 
 @asynccontextmanager
@@ -41,7 +42,7 @@ async def serve(device: Device, address: str) -> AsyncIterator[None]:
         yield
     finally:
         sweeper.cancel()
-        await server.stop(None)
+        await server.stop(_GRACE_SECONDS)
 
 
 class _BatchRefusal(Refusal):

@@ -120,7 +120,7 @@ INLINE u64 longest_hinted_{n}(u64 band, u64 hint, {self._parameters}) {{
     return exact_{n}({masked});
 }}
 {self._global_function(f"search_{n}", search)}
-INLINE u64 prefix_{n}({self._parameters}) {{{self._filter() if shape.filter_bits else self._try()}
+INLINE u64 prefix_{n}({self._parameters}) {{{self._filter()}{self._first_probe()}
     return opaque(search_{n}({self._key}));
 }}
 """
@@ -136,8 +136,10 @@ INLINE u64 prefix_{n}({self._parameters}) {{{self._filter() if shape.filter_bits
     }}"""
 
     def _filter(self) -> str:
-        """A large table mostly misses, so only its bit filters are inline."""
+        """A large table mostly misses, which its bit filters can tell from the cache."""
         shape = self._shape
+        if not shape.filter_bits:
+            return ""
         tests = []
         for band in shape.bands:
             start = f"{self._memory} + {shape.filters_at + band.index * shape.filter_size}"
@@ -147,8 +149,8 @@ INLINE u64 prefix_{n}({self._parameters}) {{{self._filter() if shape.filter_bits
     if (LIKELY(!({" || ".join(tests)})))
         return {layout.EMPTY};"""
 
-    def _try(self) -> str:
-        """A small table mostly hits at the longest hinted length, so that probe is inline."""
+    def _first_probe(self) -> str:
+        """A hit is mostly at the longest hinted length, so that probe is inline."""
         bands = self._shape.bands[::-1]
         choice = "".join(
             f"\n    if (!hint)\n        band = {band.index}, hint = {self._hint(band)};"
