@@ -1,15 +1,16 @@
 """The `levee` command.
 
-Commands import what they need when they run: gRPC, pydantic and the lab would take longer to load
-than `status`, `block` and `why` take in all.
+Commands import what they need when they run: gRPC, the config models and the lab take longer to
+load than `status`, `block` and `why` take in all.
 """
 
+import io
 import json
 import logging
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -213,6 +214,7 @@ def _log_to_stderr() -> None:
 
 
 def main() -> None:
+    cast("io.TextIOWrapper", sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app(prog_name="levee")
     except LeveeError as error:

@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from levee import prefixes, state_dir
+from levee.text import is_one_line
 
 MAX_PORT = 31
 MAX_SERVICES = 255
@@ -52,6 +53,10 @@ def _mac(value: object) -> int:
     return int(digits, 16)
 
 
+def _show_mac(mac: int) -> str:
+    return mac.to_bytes(6).hex(":")
+
+
 def is_unicast(mac: int) -> bool:
     return mac != 0 and not mac >> 40 & 1
 
@@ -73,7 +78,7 @@ def _tcp_ports(value: object) -> tuple[int, ...]:
 
 
 def _name(value: str) -> str:
-    if not value or not value.isprintable():
+    if not value or not is_one_line(value):
         raise ValueError(f"{value!r} is not a name; use printable text on one line")
     return value
 
@@ -100,7 +105,7 @@ Many = Annotated[list[T], BeforeValidator(_listed)]
 Some = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed)]
 Word = Annotated[T, BeforeValidator(_word)]
 Name = Annotated[str, AfterValidator(_name)]
-Mac = Annotated[int, PlainValidator(_mac)]
+Mac = Annotated[int, PlainValidator(_mac), PlainSerializer(_show_mac)]
 PortNumber = Annotated[StrictInt, Field(ge=1, le=MAX_PORT)]
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 Address = Annotated[prefixes.Prefix, PlainValidator(_prefix), PlainSerializer(prefixes.show)]
@@ -175,9 +180,7 @@ class Switch(Table, Generic[Port]):
                 raise ValueError(f"a {key} has port {unknown[0]!r}; use one of {self.ports}")
         if twice := _repeated(used["rewrite"]):
             raise ValueError(f"port {twice[0]!r} has two rewrite tables; merge them")
-        if twice := _repeated(
-            s.mac.to_bytes(6).hex(":") + f" in VLAN {s.vlan}" for s in self.station
-        ):
+        if twice := _repeated(f"{_show_mac(s.mac)} in VLAN {s.vlan}" for s in self.station):
             raise ValueError(f"station {twice[0]} is listed twice; remove one")
         return self
 

@@ -165,10 +165,9 @@ class Controller:
 
     async def _reload(self) -> list[str]:
         async with self._reloading:
-            if self._lists.problem or not self._deployed.state.ledger.exists():
-                await self._lists.open()
-                for steward in self._stewards:
-                    steward.check_lists()
+            await self._lists.open()
+            for steward in self._stewards:
+                steward.check_lists()
             try:
                 fresh = deployment.resolve(self._file)
                 self._check_reloadable(fresh)

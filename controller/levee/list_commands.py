@@ -10,6 +10,7 @@ from levee.control_client import ask
 from levee.errors import LeveeError
 from levee.ledger import Ledger, Ruling
 from levee.state_dir import StateDir
+from levee.text import is_one_line
 
 _LONGEST_REASON = 200
 # Looking up what else covers a prefix is for people; a script that lists thousands wants speed.
@@ -22,7 +23,7 @@ def add(state: StateDir, verdict: str, typed: Sequence[str], lasts: str | None, 
         seconds = None if lasts is None else durations.parse(lasts)
     except ValueError as error:
         raise LeveeError(f"--for: {error}") from None
-    if len(reason) > _LONGEST_REASON or not reason.isprintable():
+    if len(reason) > _LONGEST_REASON or not is_one_line(reason):
         raise LeveeError(
             f"--reason: use one line of at most {_LONGEST_REASON} printable characters"
         )

@@ -1,5 +1,6 @@
 """Addresses and prefixes: as people type them, and packed for the ledger and the switch."""
 
+from collections.abc import Iterable
 from ipaddress import IPv4Network, IPv6Network, ip_interface
 
 Prefix = IPv4Network | IPv6Network
@@ -53,5 +54,14 @@ def enclosing(prefix: Prefix) -> list[Prefix]:
     return [prefix.supernet(new_prefix=length) for length in range(prefix.prefixlen, -1, -1)]
 
 
-def covers(wide: Prefix, narrow: Prefix) -> bool:
-    return wide.prefixlen <= narrow.prefixlen and narrow.network_address in wide
+class Nesting:
+    """Finds which of many prefixes hold a given one, without trying each."""
+
+    def __init__(self, members: Iterable[Prefix]) -> None:
+        self._members = set(members)
+        self._lengths = sorted({member.prefixlen for member in self._members})
+
+    def holding(self, prefix: Prefix) -> list[Prefix]:
+        """Widest first, and the prefix itself last if it is a member."""
+        wider = (prefix.supernet(new_prefix=n) for n in self._lengths if n <= prefix.prefixlen)
+        return [each for each in wider if each in self._members]

@@ -10,9 +10,9 @@ from ipaddress import IPv4Network, IPv6Network
 from itertools import count
 from typing import NamedTuple
 
-from levee import config, prefixes
+from levee import config
 from levee.pipeline import Schema
-from levee.prefixes import Prefix
+from levee.prefixes import Nesting, Prefix
 from levee.tables import Tables
 
 TABLES = ("services", "servers4", "servers6")
@@ -63,8 +63,9 @@ def plan(
 
     observe = schema.enums["Mode"]["observe"]
     with_retiring = {prefix: dict(ports) for prefix, ports in wanted.items()}
+    nesting = Nesting(wanted)
     for prefix, ports in before.items():
-        covered = _in_force(wanted, prefix)
+        covered = _in_force(wanted, nesting.holding(prefix))
         for port, rule in ports.items():
             # Until it only observes, a rule can open a splice that the counters have yet to show.
             if port not in covered and (rule.service in spliced or rule.mode != observe):
@@ -103,31 +104,38 @@ def _groups(held: Tables) -> dict[Prefix, int]:
     }
 
 
-def _in_force(rules: Rules, prefix: Prefix) -> dict[int, Rule]:
-    """The rules of a prefix by port, with those that it inherits from wider ones."""
-    ports: dict[int, Rule] = {}
-    wider = (other for other in rules if prefixes.covers(other, prefix))
-    for other in sorted(wider, key=lambda each: each.prefixlen):
-        ports |= rules[other]
-    return ports
+def _in_force(rules: Rules, widest_first: Iterable[Prefix]) -> dict[int, Rule]:
+    """By port, the rule of the narrowest prefix that has one."""
+    return {port: rule for prefix in widest_first for port, rule in rules[prefix].items()}
+
+
+def _overlaps(
+    services: Sequence[config.Service], before: Rules
+) -> Iterator[tuple[config.Service, Prefix, Prefix]]:
+    """Each service's prefix with each held prefix that is wider, equal or narrower."""
+    owners: dict[Prefix, list[config.Service]] = {}
+    for service in services:
+        for prefix in service.address:
+            owners.setdefault(prefix, []).append(service)
+    held, wanted = Nesting(before), Nesting(owners)
+    pairs = {(prefix, wider) for prefix in owners for wider in held.holding(prefix)}
+    pairs |= {(wider, prefix) for prefix in before for wider in wanted.holding(prefix)}
+    return ((service, *pair) for pair in pairs for service in owners[pair[0]])
 
 
 def _number(services: Sequence[config.Service], before: Rules) -> dict[str, int]:
     """Each service takes the number that most of its addresses and ports have now."""
     claims: dict[tuple[str, int], tuple[int, int]] = {}
-    for service in services:
-        for prefix in service.address:
-            for held_prefix, rules in before.items():
-                if prefixes.covers(prefix, held_prefix) or prefixes.covers(held_prefix, prefix):
-                    for port in rules.keys() & set(service.ports):
-                        claim = service.name, rules[port].service
-                        exact, near = claims.get(claim, (0, 0))
-                        claims[claim] = exact + (prefix == held_prefix), near + 1
+    for service, prefix, held_prefix in _overlaps(services, before):
+        for port in before[held_prefix].keys() & service.ports:
+            claim = service.name, before[held_prefix][port].service
+            exact, near = claims.get(claim, (0, 0))
+            claims[claim] = exact + (prefix == held_prefix), near + 1
     numbers: dict[str, int] = {}
     # Wider services choose first, because a nested prefix also holds copies of their rules.
     widths = {s.name: min(prefix.prefixlen for prefix in s.address) for s in services}
     for name, number in sorted(
-        claims, key=lambda c: (not claims[c][0], widths[c[0]], -claims[c][0], -claims[c][1], c[1])
+        claims, key=lambda c: (not claims[c][0], widths[c[0]], -claims[c][0], -claims[c][1], c)
     ):
         if name not in numbers and number not in numbers.values():
             numbers[name] = number
@@ -144,6 +152,7 @@ def _rows(rules: Rules, groups: Mapping[Prefix, int]) -> Tables:
     rows: Tables = {name: {} for name in TABLES}
     fresh = _unused(groups.values())
     taken: set[int] = set()
+    nesting = Nesting(rules)
     for prefix in rules:
         group = groups.get(prefix, 0)
         if not group or group in taken:
@@ -151,7 +160,7 @@ def _rows(rules: Rules, groups: Mapping[Prefix, int]) -> Tables:
         taken.add(group)
         key = int(prefix.network_address), prefix.prefixlen
         rows[f"servers{prefix.version}"][key] = "member", (group,)
-        for port, rule in _in_force(rules, prefix).items():
+        for port, rule in _in_force(rules, nesting.holding(prefix)).items():
             rows["services"][group, port] = "protect", tuple(rule)
     return rows
 

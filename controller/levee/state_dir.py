@@ -84,7 +84,9 @@ class StateDir:
             signpost = _signpost(config_file)
             with suppress(OSError):  # Only root may write there, and commands work without it.
                 _SIGNPOSTS.mkdir(exist_ok=True)
-                signpost.unlink(missing_ok=True)
+                for old in _SIGNPOSTS.iterdir():
+                    if old == signpost or not old.exists():
+                        old.unlink(missing_ok=True)
                 signpost.symlink_to(self.path)
             try:
                 yield

@@ -1,0 +1,10 @@
+"""Users' own words, which end up in logs and on terminals."""
+
+import re
+
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def is_one_line(text: str) -> bool:
+    """Free of line breaks, terminal escapes and bytes that are not text."""
+    return not _UNSAFE.search(text)

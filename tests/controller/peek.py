@@ -1,0 +1,25 @@
+"""Prints a switch's table as JSON, without taking part in arbitration: peek.py ADDRESS TABLE."""
+
+import json
+import sys
+
+import grpc
+from finsy.proto import p4r, p4r_grpc
+
+from levee.pipeline import Schema
+
+if __name__ == "__main__":
+    address, name = sys.argv[1:]
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        stub = p4r_grpc.P4RuntimeStub(channel)
+        asking = p4r.GetForwardingPipelineConfigRequest(
+            device_id=1, response_type=p4r.GetForwardingPipelineConfigRequest.P4INFO_AND_COOKIE
+        )
+        schema = Schema(stub.GetForwardingPipelineConfig(asking).config.p4info)
+        table = schema.tables[name]
+        wanted = p4r.TableEntry(
+            table_id=table.preamble.id, is_default_action=not table.match_fields
+        )
+        replies = stub.Read(p4r.ReadRequest(device_id=1, entities=[p4r.Entity(table_entry=wanted)]))
+        entries = [entity.table_entry for reply in replies for entity in reply.entities]
+    print(json.dumps([(schema.key_of(entry), schema.action_of(entry)[1]) for entry in entries]))

@@ -1,0 +1,121 @@
+"""Remote switches: restarts, dead links, mutual TLS, and sharing a switch with the shell."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from controller.bench import Bench, service
+from levee_bmv2.switch import Bmv2Switch, MutualTls
+from levee_lab import plan
+from levee_lab.protection import Target
+from levee_lab.waiting import wait_until
+
+ONE, TWO = plan.VISITORS[:2]
+SHELL_PYTHON = Path(__file__).parents[2] / ".venv-shell/bin/python"
+READ = 'print("entries:", len(list(table_entry["blocked4"].read())))\n'
+WRITE = (
+    f'e = table_entry["blocked4"](action="listed"); e.match["source"] = "{TWO}/32"; e.insert()\n'
+)
+only_bmv2 = pytest.mark.parametrize("target", [pytest.param(Target.BMV2, marks=pytest.mark.bmv2)])
+
+
+@only_bmv2
+def test_a_switch_that_restarts_gets_everything_back(bench: Bench) -> None:
+    bench.configure(service() + service(name="auth", port=25, strategy="auth-cookie"))
+    bench.start()
+    assert bench.bmv2 is not None
+    bench.levee("block", ONE)
+    with pytest.raises(ConnectionResetError):
+        bench.dial(plan.CLIENT.ipv4, 25).recv(1)
+    wait_until(lambda: bench.table("whitelist"), "the whitelist entry")
+    kept = {name: bench.table(name) for name in ("keys", "services", "whitelist")}
+
+    bench.bmv2.stop()
+    assert not bench.status()["protected"]
+    assert "saved, but not yet in force" in bench.levee("block", TWO, status=1)
+    with bench.network.switch.entered():
+        bench.bmv2.start()
+    bench.wait_until_protected()
+    assert {name: bench.table(name) for name in kept} == kept
+    assert bench.connect().spliced
+    assert bench.is_blocked(ONE)
+    assert bench.is_blocked(TWO)
+
+
+@only_bmv2
+def test_a_link_that_goes_silent_is_noticed(bench: Bench) -> None:
+    bench.configure(service())
+    bench.start()
+    connection = bench.connect()
+    hook = "type filter hook input priority 0; policy drop"
+    bench.network.switch.nft(f"table inet cut {{\n chain arrivals {{\n {hook}\n }}\n}}")
+    wait_until(lambda: "trying again" in bench.log.read_text(), "the controller to notice", 20)
+    connection.exchange()
+    bench.network.switch.nft("delete table inet cut")
+    bench.wait_until_protected()
+    bench.levee("block", ONE)
+    assert bench.is_blocked(ONE)
+    connection.exchange()
+
+
+def identity(folder: Path, name: str, signer: str | None = None) -> tuple[Path, Path]:
+    certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
+    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    command += ["-noenc", "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command += ["-CA", f"{signer}.pem", "-CAkey", f"{signer}.key"] if signer else []
+    command += ["-out", str(certificate), "-keyout", str(key)]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return certificate, key
+
+
+@only_bmv2
+def test_two_switches_one_with_mutual_tls(bench: Bench) -> None:
+    ca, _ = identity(bench.folder, "ca")
+    identity(bench.folder, "controller", "ca")
+    identity(bench.folder, "stranger")
+    bench.bmv2 = bench.start_bmv2(MutualTls(ca, *identity(bench.folder, "switch", "ca")))
+    with bench.network.switch.entered():
+        second = bench.cleanup.enter_context(Bmv2Switch({}, bench.folder / "second"))
+
+    def configure(name: str) -> None:
+        bench.configure(
+            service(),
+            f'ca = "ca.pem"\ncertificate = "{name}.pem"\nkey = "{name}.key"\n[[switch]]\n'
+            f'address = "{second.address}"\ntarget = "bmv2"\noutside = 1\ninside = 2',
+        )
+
+    configure("stranger")
+    bench.launch()
+    wait_until(lambda: "protecting" in bench.log.read_text(), "the plain switch")
+    assert [switch["connected"] for switch in bench.status()["switches"]] == [False, True]
+    assert not bench.status()["protected"]
+    bench.kill()
+
+    configure("controller")
+    bench.start()
+    assert bench.connect().spliced
+    bench.levee("block", ONE)
+    assert bench.is_blocked(ONE)
+    assert len(bench.table("blocked4", second.address)) == 1
+    assert "entries: 1" in bench.levee("shell", "--python", str(SHELL_PYTHON), typed=READ)
+
+
+def test_the_real_shell_reads_and_writes_and_the_controller_returns(bench: Bench) -> None:
+    bench.configure(service())
+    bench.start()
+    bench.levee("block", ONE)
+    for _ in range(2):
+        shell = bench.spawn("shell", "--python", str(SHELL_PYTHON), stdin=subprocess.PIPE)
+        assert shell.stdin is not None
+        shell.stdin.write(READ + WRITE)
+        shell.stdin.flush()
+        wait_until(lambda: len(bench.table("blocked4")) == 2, "the shell's entry", 30)
+        assert bench.is_blocked(TWO)
+        assert "is primary" in bench.levee("allow", "203.0.113.7", status=1)
+        assert bench.connect().spliced
+        assert "entries: 1" in shell.communicate(timeout=30)[0]
+
+        wait_until(lambda: len(bench.table("blocked4")) == 1, "the controller to reconcile")
+        assert len(bench.table("allowed4")) == 1
+        bench.levee("disallow", "203.0.113.7")
