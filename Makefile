@@ -7,7 +7,7 @@ PYTHON ?= /usr/bin/python3
 RUN_PACKAGES = clang-19 libbpf-dev linux-libc-dev python3-venv
 LAB_PACKAGES = curl ethtool gcc iproute2 iputils-ping libc6-dev mininet net-tools nftables nginx \
 	tcpdump
-TEST_PACKAGES = git openssl
+TEST_PACKAGES = busybox-static git openssl qemu-system-x86
 
 export PATH := $(PATH):/usr/sbin:/sbin
 # sudo resets PATH, on which the user may have p4c and BMv2.
@@ -28,7 +28,7 @@ endef
 demo: setup
 	$(ROOT) .venv/bin/levee lab run syn-flood --target $(TARGET) $(ARGS)
 
-test: lint test-packages .venv-shell/installed
+test: lint test-packages .venv-shell/installed build/kernel
 	$(ROOT) .venv/bin/pytest -p no:cacheprovider $(ARGS)
 
 lint: setup
@@ -61,3 +61,11 @@ test-packages:
 	$(PYTHON) -m venv .venv-shell
 	.venv-shell/bin/pip install --quiet --requirement requirements/shell.txt
 	touch $@
+
+# Debian's kernel, for the test in QEMU. It is only unpacked, so this machine's boot is untouched.
+build/kernel:
+	$(ROOT) apt-get update
+	rm -rf $@.part && mkdir -p $@.part
+	cd $@.part && apt-get download $$(apt-cache depends linux-image-amd64 | sed -n 's/.*Depends: //p')
+	cd $@.part && dpkg-deb --extract *.deb . && rm *.deb
+	mv $@.part $@
