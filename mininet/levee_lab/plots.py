@@ -17,7 +17,7 @@ PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 els
 
 
 def draw(comparison: Comparison) -> Figure:
-    figure = Figure(figsize=(10, 7.5), layout="constrained")
+    figure = Figure(figsize=(10, 8), layout="constrained")
     panels = figure.subplot_mosaic(
         [["served0", "served1"], ["latency0", "latency1"], ["verdicts", "verdicts"]]
     )
@@ -88,4 +88,4 @@ def _verdicts(axes: Axes, half: Half) -> None:
     axes.set_ylim(0, 3 * axes.get_ylim()[1])
     axes.yaxis.set_major_formatter(PLAIN_NUMBERS)
     axes.set_ylabel("Packets a second")
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False).set_in_layout(True)
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.25), ncols=6, frameon=False)

@@ -69,11 +69,14 @@ def _play(
     def elapsed() -> float:
         return time.time() - visitors.started
 
+    def sample() -> None:
+        if levee is not None:
+            samples.append(Sample(elapsed(), levee.service("web")["outcomes"]))
+
     def watch_until(moment: float) -> None:
         while elapsed() < moment:
+            sample()
             time.sleep(min(SAMPLE_SECONDS, max(0.0, moment - elapsed())))
-            if levee is not None:
-                samples.append(Sample(elapsed(), levee.service("web")["outcomes"]))
             advance(min(1.0, elapsed() / schedule.seconds))
 
     watch_until(scenario.attack_at)
@@ -81,5 +84,6 @@ def _play(
     # The attack outlasts the last request, which could otherwise just sit it out.
     attack.start(schedule.seconds + schedule.timeout - attack_at)
     watch_until(schedule.seconds)
+    sample()
     requests = visitors.requests()
     return Half(requests, schedule.timeout, attack_at, attack.finish(), samples)
