@@ -44,7 +44,7 @@ class Attachment:
         """A native port cannot redirect to a generic one, so all ports get the same mode."""
         names = list(ports.values())
         self.check(names)
-        running = self.running(names)
+        running, wired = self.running(names), program.wiring.ifindexes
         try:
             allow_native = [self._interfaces.prepare(name) for name in names]
             program.wiring.connect({port: _index(name) for port, name in ports.items()})
@@ -54,6 +54,7 @@ class Attachment:
                 self._attach_generic(program, names)
         except (OSError, SwitchError) as error:
             self.release([name for name in self._interfaces.names if name not in running])
+            program.wiring.connect(wired)
             raise SwitchError(f"cannot attach to {', '.join(names)}: {error}") from error
         self.release([name for name in self._interfaces.names if name not in names])
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import platform
+import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from levee_xdp.errors import SwitchError
@@ -11,8 +13,12 @@ from levee_xdp.files import write_whole
 
 # Newer versions make faster code.
 _COMPILERS = ("clang-19", "clang")
+_TARGET = ("-target", "bpf", "-mcpu=v3")
 # The verifier needs the type information of -g to check global functions separately.
-_FLAGS = ("-O2", "-g", "-target", "bpf", "-mcpu=v3", "-fno-strict-aliasing", "-fno-stack-protector")
+_FLAGS = (*_TARGET, "-O2", "-g", "-fno-strict-aliasing", "-fno-stack-protector")
+_INSTRUCTION = re.compile(rb"\t(\w+|\*)")
+_LABEL_IN_LOOP = re.compile(rb"\.?LBB\w+:.*Loop")
+_WIDENING_MOVE = re.compile(rb"^\tr(\d+ = w\d+)$", re.MULTILINE)
 _KEPT_OBJECTS = 8
 
 
@@ -22,22 +28,44 @@ def find_clang() -> str | None:
 
 def compile_source(source: str, cache: Path) -> Path:
     """The object file for `source`, which is left beside it for reading."""
-    digest = hashlib.sha256(repr((_FLAGS, source)).encode()).hexdigest()[:24]
+    recipe = Path(__file__).read_bytes()
+    digest = hashlib.sha256(recipe + source.encode()).hexdigest()[:24]
     target = cache / f"{digest}.o"
     if not target.exists():
         cache.mkdir(parents=True, exist_ok=True)
         _forget_oldest(cache)
         write_whole(target.with_suffix(".c"), source.encode())
-        write_whole(target, run_clang(target.with_suffix(".c")))
+        write_whole(target, _compile(target.with_suffix(".c")))
     return target
 
 
-def run_clang(source: Path) -> bytes:
+def _compile(source: Path) -> bytes:
+    headers = f"-I/usr/include/{platform.machine()}-linux-gnu"
+    assembly = b"".join(_jump_into_loops(_clang([*_FLAGS, headers, "-S", str(source)])))
+    # clang cannot read its own spelling of this instruction, which is a plain 32-bit move.
+    assembly = _WIDENING_MOVE.sub(rb"\tw\1", assembly)
+    return _clang([*_TARGET, "-x", "assembler", "-c", "-"], assembly)
+
+
+def _jump_into_loops(assembly: bytes) -> Iterator[bytes]:
+    """Linux 6.1 refuses a loop that closes by falling through to its entry, as clang's may.
+
+    A jump to the next instruction satisfies it, and the kernel then removes that jump.
+    """
+    falls_through = False
+    for line in assembly.splitlines(keepends=True):
+        if falls_through and _LABEL_IN_LOOP.match(line):
+            yield b"\tgoto +0\n"
+        if instruction := _INSTRUCTION.match(line):
+            falls_through = instruction[1] not in (b"goto", b"exit", b"if")
+        yield line
+
+
+def _clang(arguments: list[str], given: bytes = b"") -> bytes:
     clang = find_clang()
     if clang is None:
         raise SwitchError("clang is not installed; run: apt-get install clang-19")
-    headers = f"-I/usr/include/{platform.machine()}-linux-gnu"
-    result = subprocess.run([clang, *_FLAGS, headers, "-c", source, "-o", "-"], capture_output=True)
+    result = subprocess.run([clang, *arguments, "-o", "-"], input=given, capture_output=True)
     if result.returncode:
         report = result.stderr.decode(errors="replace")[:2000]
         raise SwitchError(f"clang could not compile the pipeline:\n{report}")

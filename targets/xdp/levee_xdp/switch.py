@@ -60,7 +60,7 @@ class XdpSwitch:
         """Takes effect at once if the pipeline is on the wire, and otherwise at `attach`."""
         ports = _checked(ports)
         self._attachment.check(ports.values())
-        if self._device.pipeline and self._device.pipeline.wiring.is_connected:
+        if self._device.pipeline and self._device.pipeline.wiring.ifindexes:
             self._attach(ports)
         self._ports = ports
 

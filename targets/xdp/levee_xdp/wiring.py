@@ -27,26 +27,22 @@ class Wiring:
     def __init__(self, loaded: Mapping[str, Descriptor], memory: mmap) -> None:
         self._loaded = loaded
         self._ports = np.frombuffer(memory, np.uint16, offset=layout.PORTS_AT)
-        self._ifindexes: Mapping[int, int] = {}
+        self.ifindexes: Mapping[int, int] = {}
         self._sets: dict[int, Descriptor] = {}
         memory[layout.BUNDLE_MARK_AT : layout.BUNDLE_MARK_AT + 8] = secrets.token_bytes(8)
-
-    @property
-    def is_connected(self) -> bool:
-        return bool(self._ifindexes)
 
     def connect(self, ifindexes: Mapping[int, int]) -> None:
         """Takes the interface index of each port."""
         slots = {ifindex % IFINDEX_SLOTS: port for port, ifindex in ifindexes.items()}
         if len(slots) < len(ifindexes):
             raise SwitchError(f"two interfaces have the same index modulo {IFINDEX_SLOTS}")
-        for port in {*self._ifindexes, *ifindexes}:
+        for port in {*self.ifindexes, *ifindexes}:
             for devices, key in self._places(port):
                 self._set_device(devices, key, ifindexes.get(port))
         ports = np.zeros_like(self._ports)
         ports[list(slots)] = [port ^ NO_PORT for port in slots.values()]
         self._ports[:] = ports
-        self._ifindexes = dict(ifindexes)
+        self.ifindexes = dict(ifindexes)
 
     def add_set(self, mask: int) -> None:
         if mask and mask not in self._sets:
@@ -54,7 +50,7 @@ class Wiring:
                 MapType.DEVMAP, "port_set", _DEVICE_ENTRY_SIZE, REPLICA_PORTS
             )
             for port in _ports_of(mask):
-                self._set_device(devices, port, self._ifindexes.get(port))
+                self._set_device(devices, port, self.ifindexes.get(port))
             libbpf.update(self._loaded["port_sets"], mask, devices.fd)
             self._sets[mask] = devices
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from itertools import count
+from itertools import count, repeat
 
 from finsy.proto import p4i, p4r, p4t
 from grpc import StatusCode
@@ -47,6 +47,7 @@ class DigestService:
         elif min(config.max_timeout_ns, config.max_list_size, config.ack_timeout_ns) < 0:
             raise invalid("a digest's timeouts and list size cannot be negative")
         else:
+            to_data(self._type, self._types, repeat(0))  # Refuses a type that cannot be sent.
             self._config = p4r.DigestEntry.Config()
             self._config.CopyFrom(config)
 
