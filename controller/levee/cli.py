@@ -163,7 +163,7 @@ def check(context: typer.Context, as_json: Json = False) -> None:
     config = deployment.resolve(context.obj).config
     for warning in config.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    print(config.model_dump_json() if as_json else f"{context.obj} is good")
+    print(json.dumps(config.model_dump(mode="json")) if as_json else f"{context.obj} is good")
 
 
 @app.command()

@@ -34,4 +34,4 @@ def ask(state: StateDir, command: str, **arguments: object) -> Any:
                     print(message["note"], file=sys.stderr)
         except (ConnectionError, json.JSONDecodeError):
             pass
-    raise LeveeError("the controller ended before it answered; see its log and `levee status`")
+    raise NotRunningError("the controller ended before it answered; see its log")

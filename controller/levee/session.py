@@ -22,10 +22,10 @@ from levee.pipeline import DELETE, INSERT, Key, Pipeline, Rows, Schema
 BATCH = 1000
 """Updates in one write: enough to amortise the call, too few to keep other work waiting."""
 
+_PING_MS = 5000
 _CALL_SECONDS = 10
 _SLOW_CALL_SECONDS = 300  # Compiling a pipeline, or reading a million entries.
 _CHANNEL_OPTIONS = (
-    ("grpc.keepalive_time_ms", 5000),
     ("grpc.keepalive_timeout_ms", 5000),
     ("grpc.http2.ping_timeout_ms", 5000),
     ("grpc.http2.max_pings_without_data", 0),
@@ -79,11 +79,12 @@ class Session:
     @asynccontextmanager
     async def open(cls, endpoint: Endpoint, schema: Schema) -> AsyncIterator["Session"]:
         """Connect and bid for primary. `is_primary` says how the bid went."""
+        options = (*_CHANNEL_OPTIONS, ("grpc.keepalive_time_ms", _PING_MS))
         if endpoint.tls is None:
-            channel = grpc.aio.insecure_channel(endpoint.address, _CHANNEL_OPTIONS)
+            channel = grpc.aio.insecure_channel(endpoint.address, options)
         else:
             credentials = endpoint.tls.to_client_credentials()
-            channel = grpc.aio.secure_channel(endpoint.address, credentials, _CHANNEL_OPTIONS)
+            channel = grpc.aio.secure_channel(endpoint.address, credentials, options)
         async with channel:
             session = cls(channel, endpoint.device_id, schema)
             try:
@@ -109,6 +110,13 @@ class Session:
                     await self._bid()
                     continue
             return message
+
+    async def keep_talking(self) -> None:
+        """A gRPC server drops a client that pings it three times with no answered call between."""
+        while True:
+            await asyncio.sleep(_PING_MS / 1000)
+            with _worded():
+                await self._stub.Capabilities(p4r.CapabilitiesRequest())
 
     async def _bid(self) -> None:
         bid = p4r.MasterArbitrationUpdate(

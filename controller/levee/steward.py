@@ -74,8 +74,8 @@ class Steward:
                 async with Session.open(self.endpoint, self.site.pipeline.schema) as session:
                     self.session = session
                     while True:
-                        role = self._lead if session.is_primary else self._stand_by
-                        await race(self._listen(session), role(session))
+                        role = self._lead(session) if session.is_primary else self._stand_by()
+                        await race(self._listen(session), session.keep_talking(), role)
             except LinkError as error:
                 if self.built_in and self.list_state == "loading" and not self.ready:
                     raise LeveeError(f"the built-in switch failed: {error}") from None
@@ -123,13 +123,11 @@ class Steward:
         while session.is_primary == was_primary:
             self.learner.hear(await session.receive())
 
-    async def _stand_by(self, session: Session) -> None:
+    async def _stand_by(self) -> None:
         self.trouble = _BACKUP
         self.settled.set()
         log.warning("switch %s: %s; waiting for it to leave", self.site.name, _BACKUP)
-        while True:  # A gRPC server drops a client that sends nothing but keep-alive pings.
-            await asyncio.sleep(2)
-            await session.installed()
+        await asyncio.Future()
 
     async def _lead(self, session: Session) -> None:
         try:

@@ -59,6 +59,23 @@ def test_a_link_that_goes_silent_is_noticed(bench: Bench) -> None:
     connection.exchange()
 
 
+SLOW_INSTALL = """
+import asyncio, levee.session
+install = levee.session.Session.install
+async def slowly(*arguments):
+    await asyncio.sleep(4)
+    await install(*arguments)
+levee.session.Session.install = slowly
+"""
+
+
+def test_keep_alive_pings_do_not_end_a_slow_pipeline_load(bench: Bench) -> None:
+    bench.configure(service())
+    bench.launch(SLOW_INSTALL, session___PING_MS=500)
+    bench.wait_until_protected()
+    assert "trying again" not in bench.log.read_text()
+
+
 def identity(folder: Path, name: str, signer: str | None = None) -> tuple[Path, Path]:
     certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
     command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
