@@ -25,7 +25,7 @@ control Fit(in headers_t hdr, inout metadata_t meta, out bool fits) {
                                                      || lease_age(meta.slot, meta.now, IDLE_LEASE) >= SECOND));
         } else {
             meta.doubted = !fits || behind != 0;
-            bool acknowledges = HAS(ACK) && BETWEEN(hdr.tcp.ack, meta.origin + 1, server_next);
+            bool acknowledges = HAS(ACK) && behind < server_next - meta.origin;
             if (phase == CALLING) {
                 fits = acknowledges;
             } else if (phase == ADOPTING) {

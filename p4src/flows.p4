@@ -28,6 +28,7 @@ STORAGE(bit<32>, FLOW_SLOTS) flow_reach;        // the server's widest window
 #define OPENED_UNDER 19:16  // the generation of the server's profile
 #define CLIENT_SCALE 15:12
 #define SERVER_SCALE 11:8
+#define NARROW       6:6  // the server began with a tiny window
 #define ECHOED       5:5  // the client has answered Levee's probe
 #define SACK_OK      4:4
 #define TIMESTAMPS   3:3

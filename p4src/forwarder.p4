@@ -23,9 +23,11 @@ control Ports(in headers_t hdr, inout metadata_t meta) {
 
     apply {
         ports.apply();
+        bool lost_in_tags = meta.parse_failed && hdr.inner_tag.isValid()
+            && !hdr.ipv4.isValid() && !hdr.ipv6.isValid();
         // Too many tags could hide a SYN, and a reply to a group address would flood.
         if (!hdr.ethernet.isValid() || hdr.ethernet.source[40:40] == 1
-                || (meta.in_tags && !meta.from_inside)) {
+                || (lost_in_tags && !meta.from_inside)) {
             meta.outcome = Outcome.malformed;
         }
     }
@@ -36,13 +38,11 @@ STORAGE(bit<64>, 32) station_reports;
 
 // Learns the sender and picks the way out.
 control Forward(inout headers_t hdr, inout metadata_t meta) {
-    bit<12> vlan = 0;
-
     action known() {}
 
     table sources {
         key = {
-            vlan                : exact @name("vlan");
+            meta.vlan           : exact @name("vlan");
             hdr.ethernet.source : exact @name("mac");
             meta.in_port        : exact @name("port");
         }
@@ -56,7 +56,7 @@ control Forward(inout headers_t hdr, inout metadata_t meta) {
 
     table destinations {
         key = {
-            vlan                     : exact @name("vlan");
+            meta.vlan                : exact @name("vlan");
             hdr.ethernet.destination : exact @name("mac");
         }
         actions = { send; @defaultonly NoAction; }
@@ -77,15 +77,13 @@ control Forward(inout headers_t hdr, inout metadata_t meta) {
     }
 
     apply {
-        if (hdr.outer_tag.isValid()) { vlan = hdr.outer_tag.id; }
-
         if (!sources.apply().hit) {
             bit<32> row = (bit<32>)meta.in_port & 31;
             bit<64> cell;
             station_reports.read(cell, row);
             if (SPENT(cell, meta.uptime) < STATION_REPORTS) {
                 station_reports.write(row, SPEND(cell, meta.uptime));
-                DIGEST(station_t, { vlan, hdr.ethernet.source, meta.in_port });
+                DIGEST(station_t, { meta.vlan, hdr.ethernet.source, meta.in_port });
             }
         }
 

@@ -47,7 +47,7 @@ control FromOutside(inout headers_t hdr, inout metadata_t meta) {
             if (!DECIDED) {
                 meta.outcome = meta.flooded ? Outcome.would_challenge : Outcome.syn_passed;
             }
-            if (meta.outcome == Outcome.syn_passed && SERVER_UNHEARD) { RememberSyn.apply(hdr, meta); }
+            if (meta.outcome == Outcome.syn_passed) { RememberSyn.apply(hdr, meta); }
         } else if (!DECIDED) {
             if (meta.known) {
                 FromClient.apply(hdr, meta, fits);

@@ -116,7 +116,7 @@ struct metadata_t {
 
     // From the parser.
     bit<8>    protocol;
-    bool      in_tags;
+    bit<12>   vlan;
     KEPT_FOR_TWIN bit<8> link_length;
     bool      fragmented;
     bit<16>   payload_length;
@@ -179,7 +179,6 @@ struct metadata_t {
 
 // Sequence numbers wrap, so distances are compared, never the numbers.
 #define AFTER(a, b) ((b) - (a) >= 32w0x80000000)
-#define BETWEEN(x, low, high) ((x) - (low) <= (high) - (low))
 #define NEAR(a, b, distance) ((a) - (b) + (distance) <= (distance) + (distance))
 
 // Spreads keys over storage. It is no MAC: the secret salt only hides which keys collide.

@@ -29,6 +29,7 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     state outer_tag {
         packet.extract(hdr.outer_tag);
         meta.link_length = 18;
+        meta.vlan = hdr.outer_tag.id;
         transition select(hdr.outer_tag.ether_type) { TAG_TYPES(inner_tag); IP_TYPES; }
     }
 
@@ -39,10 +40,8 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state extra_tag {
-        meta.in_tags = true;
         ether_type = packet.lookahead<bit<32>>()[15:0];
         packet.extract(hdr.extra_tags.next, 32);
-        meta.in_tags = false;
         meta.link_length = meta.link_length + 4;
         transition select(ether_type) { TAG_TYPES(extra_tag); IP_TYPES; }
     }

@@ -33,13 +33,18 @@ control ServerSynAck(inout headers_t hdr, inout metadata_t meta) {
 
         bool joins = phase == OPENING && answers_levee;
         bool believe_smaller_mss = false;
+        bit<2> offered = 0;
         if (joins) {
+            offered = meta.state[SACK_OK] ++ meta.state[TIMESTAMPS];
             Join.apply(hdr, meta, origin, believe_smaller_mss);
             if (DECIDED) { return; }
         } else if (phase != SPLICED && phase != BROKEN) {
             believe_smaller_mss = meta.profile[SERVER_MSS] == 0 || !cookies_are_out(meta.service, meta.now);
+            bit<64> sighting;
+            sightings.read(sighting, SIGHTING_ROW);
+            if (sighting[63:32] == SYN_PRINT(hdr.tcp.ack - 1)) { offered = sighting[1:0]; }
         }
-        LearnProfile.apply(hdr, meta, believe_smaller_mss);
+        LearnProfile.apply(hdr, meta, offered, believe_smaller_mss);
 
         if (joins || (phase == SPLICED && repeated)) {
             Release.apply(hdr, meta, origin);
@@ -102,7 +107,7 @@ control FromServer(inout headers_t hdr, inout metadata_t meta) {
             Follow.apply(hdr, meta);
             meta.translate = phase == SPLICED;
         } else if (HAS(RST)) {
-            LearnProfile.apply(hdr, meta, false);
+            LearnProfile.apply(hdr, meta, 0, false);
             if (phase == OPENING) {
                 bit<32> origin;
                 bit<32> server_ack;

@@ -61,15 +61,12 @@ control Join(in headers_t hdr, inout metadata_t meta, in bit<32> origin, out boo
 
         meta.state[PHASE] = SPLICED;
         meta.state[SERVER_SCALE] = meta.state[CLIENT_SCALE] == 0 ? 0 : meta.options.scale;
+        meta.state[NARROW] = (bit<1>)(hdr.tcp.window < 16w2 << OFFERED_SHIFT);
         if (limits_mss && (announced < OFFERED_MSS
                            || meta.state[OPENED_UNDER] != (bit<4>)meta.profile[GENERATION])) {
             BreakFlow.apply(meta);
         }
         if (meta.options.timestamps != (meta.state[TIMESTAMPS] == 1)) { BreakFlow.apply(meta); }
-
-        // What was offered counts as absent, until the profile learns what the SYN-ACK has.
-        if (meta.state[TIMESTAMPS] == 1) { meta.profile[NO_TIMESTAMPS] = 1; }
-        if (meta.state[SACK_OK] == 1) { meta.profile[NO_SACK] = 1; }
 
         flow_seq_shift.write(meta.slot, origin - hdr.tcp.seq);
         flow_ts_shift.write(meta.slot, promised_stamp - meta.options.ts_value);

@@ -13,7 +13,8 @@ bit<16> strangers_passed(in service_t service, in time_t now) {
 
 #define STRANGER_MAY_PASS (!STRICT || strangers_passed(meta.service, meta.now) < meta.unknown_budget)
 
-// A short memory of segments that drew no answer: a fingerprint, then the time.
+// A short memory of segments that were let through: a fingerprint, then a SYN's options or the
+// time of any other.
 const bit<32> SIGHTINGS = 16384;
 STORAGE(bit<64>, SIGHTINGS) sightings;
 
@@ -26,7 +27,7 @@ const bit<32> SHORTEST_RETRANSMISSION = 150;
 control RememberSyn(in headers_t hdr, inout metadata_t meta) {
     apply {
         HashFlow.apply(meta);
-        sightings.write(SIGHTING_ROW, SYN_PRINT(hdr.tcp.seq) ++ (bit<32>)meta.now);
+        sightings.write(SIGHTING_ROW, SYN_PRINT(hdr.tcp.seq) ++ (bit<32>)OPTIONS_PRESENT);
     }
 }
 

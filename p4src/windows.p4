@@ -16,10 +16,11 @@ bit<16> unscaled(in bit<16> window, in scale_t scale) {
     return bytes > 0xffff ? 0xffff : (bit<16>)bytes;
 }
 
-// Rounds down, but never shuts a window that the server has left open.
+// Rounds down, since the server drops what exceeds its window. The exception is a server whose
+// window is never much wider than one step, and would stay shut.
 bit<16> window_for_client(in bit<32> bytes, in bit<64> flow) {
     bit<32> steps = flow[CLIENT_SCALE] == 0 ? bytes : bytes >> OFFERED_SHIFT;
-    if (steps == 0 && bytes != 0) { steps = 1; }
+    if (steps == 0 && bytes != 0 && flow[NARROW] == 1) { steps = 1; }
     return steps > 0xffff ? 0xffff : (bit<16>)steps;
 }
 

@@ -30,6 +30,8 @@ void report(in service_t service, in Event event) {
 
 const bit<32> EGRESS_CLONE = 2;
 
+// Parse takes `hdr` as inout, or p4c would spend time on every packet to invalidate it again.
+@noWarn("uninitialized-use")
 parser SwitchParser(packet_in packet, out headers_t hdr, inout metadata_t meta,
                     inout standard_metadata_t standard) {
     state start {

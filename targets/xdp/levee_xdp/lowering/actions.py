@@ -95,7 +95,9 @@ class Actions:
                 return self._write(*operands)
             case "count":
                 number = self.named("counter_arrays", operands[0])["id"]
-                length = "length" if self.pipeline.get("counts_bytes") else "0"
+                length = "0"
+                if self.pipeline.get("counts_bytes"):
+                    length = scope.load(scope.standard("packet_length")).scalar
                 return [f"count_{number}({scope.value(operands[1]).scalar}, {length});"]
             case "generate_digest":
                 learnt = self.numbered("learn_lists", operands[1])

@@ -35,7 +35,7 @@ def with_variables(body: list[str], scope: Scope, shared: dict[str, int]) -> lis
     held = {name: bits for name, bits in widths.items() if name in long_lived}
     cleared = {name: bits for name, bits in held.items() if name in liveness.at_start}
     assigned = {name: bits for name, bits in held.items() if name not in cleared}
-    stacked = {name: "u8 *" for name in pointers} | {name: "u64 " for name in flags}
+    stacked = dict.fromkeys(pointers, "u8 *") | dict.fromkeys(flags, "u64 ")
     homes = {
         **dict.fromkeys(shared, "frame->shared"),
         **dict.fromkeys(cleared, "frame->cleared"),

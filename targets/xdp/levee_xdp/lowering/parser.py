@@ -99,7 +99,10 @@ class States:
         raise Unsupported(f"the parser operation {operands[0]['op'] if op == 'primitive' else op}")
 
     def _extract(self, header: Header) -> list[str]:
-        lines = [self._need(header.size)]
+        # With its offset hidden, one header behind any others is one case for the verifier.
+        behind_others = header is not self.scope.headers.emitted[0]
+        lines = ["cursor = data + offset_in(cursor, data);"] if behind_others else []
+        lines.append(self._need(header.size))
         if header.home is Home.PACKET:
             lines.append(f"at_{header.symbol} = cursor;")
         else:

@@ -20,6 +20,9 @@ INLINE void *frame_of_cpu(void) { return frames[this_cpu()]; }
 #define CLEAR(object) \
     _Pragma("unroll") for (int i = 0; i < sizeof(object) / 8; i++) ((raw_u64 *)&(object))[i] = 0
 
+// The verifier checks every argument, even one that clang would not bother to pass.
+#define IN_USE(argument) asm volatile("" : : "r"(argument))
+
 #define TRY_UP_TO(times) NO_UNROLL for (int tries = 0; tries < (times); tries++)
 
 typedef u8 raw_u8;

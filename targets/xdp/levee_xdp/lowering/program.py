@@ -167,6 +167,7 @@ def _loop_function(loop: Loop, shared: dict[str, int]) -> list[str]:
     return [
         *(f"#define {name} shared->{name}" for name in stored),
         f"SEPARATE int {loop.name}(struct xdp_md *ctx, struct shared *shared, u32 start, u32 way_in) {{",
+        "IN_USE(way_in);",
         "if (!shared) return 0;",
         "u8 *data = packet_start(ctx), *end = packet_end(ctx);",
         "u8 *cursor = data + (start & LAST_OFFSET);",

@@ -1,0 +1,217 @@
+"""Either switch on three wires in a sealed namespace, with no controller."""
+
+import asyncio
+import itertools
+import socket
+import struct
+import subprocess
+import threading
+from contextlib import ExitStack, contextmanager
+from ipaddress import ip_network
+from pathlib import Path
+
+import grpc
+from finsy.proto import U128, p4r, p4r_grpc
+
+from levee import pipeline
+from levee.pipeline import DELETE, INSERT, MODIFY
+from levee_bmv2.switch import Bmv2Switch
+from levee_xdp.switch import XdpSwitch
+from packets.frames import INSIDE, KEY, NEXT_KEY, OUTSIDE
+from xdp.wires import private_network, shell
+
+THIRD = 3
+PORTS = (OUTSIDE, INSIDE, THIRD)
+MTU = 9000
+SALT = 0x0123456789ABCDEF
+BUCKET_MASK = 8191  # The smaller of the two flow tables, so that flows collide alike.
+WHITELIST_IDLE = 600_000
+MARKER = bytes.fromhex("ffffffffffff 020000000009 88b5")
+
+_SOL_PACKET, _AUXDATA, _IGNORE_OUTGOING, _HAS_VLAN = 263, 8, 23, 1 << 4
+
+
+class Switch:
+    def __init__(self, target, address, hosts, stack):
+        self.target = target
+        self.pipeline = pipeline.load(target)
+        self.schema = self.pipeline.schema
+        self.enums = self.schema.enums
+        self._hosts = hosts
+        self._rows = []
+        self._markers = itertools.count()
+        self._services = itertools.cycle(range(1, 256))
+        self.wired = True
+
+        options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
+        self._stub = p4r_grpc.P4RuntimeStub(
+            stack.enter_context(grpc.insecure_channel(address, options))
+        )
+        self._identity = {"device_id": 1, "election_id": U128.encode(1)}
+        closing = threading.Event()
+        stack.callback(closing.set)
+
+        def requests():
+            yield p4r.StreamMessageRequest(arbitration=self._identity)
+            closing.wait()
+
+        self.stream = self._stub.StreamChannel(requests(), timeout=3600)
+        next(self.stream)
+        push = p4r.SetForwardingPipelineConfigRequest(
+            action="VERIFY_AND_COMMIT", config=self.pipeline.config, **self._identity
+        )
+        self._stub.SetForwardingPipelineConfig(push)
+        for port in PORTS:
+            others = [{"egress_port": other, "instance": 0} for other in PORTS if other != port]
+            self._replicate(multicast_group_entry={"multicast_group_id": port, "replicas": others})
+            own = [{"egress_port": port, "instance": 0}]
+            self._replicate(clone_session_entry={"session_id": port, "replicas": own})
+
+    def write(self, *updates):
+        self._stub.Write(p4r.WriteRequest(updates=updates, **self._identity))
+
+    def _replicate(self, **entry):
+        self.write(p4r.Update(type=INSERT, entity={"packet_replication_engine_entry": entry}))
+
+    def insert(self, table, key, action, *arguments):
+        self.write(self.schema.update(INSERT, table, key, (action, arguments)))
+        self._rows.append((table, key))
+
+    def set(self, table, *arguments):
+        self.write(self.schema.update(MODIFY, table, (), (f"set_{table}", arguments)))
+
+    def set_time(self, milliseconds, running=False):
+        self.set("clock", milliseconds, running)
+
+    def set_keys(self, changeover, old=KEY, new=NEXT_KEY):
+        self.set("keys", *struct.unpack("<4Q", old + new), changeover)
+
+    def set_limits(self, budget=0, bucket_mask=BUCKET_MASK):
+        self.set("limits", SALT, bucket_mask, budget, WHITELIST_IDLE)
+
+    def add_prefix(self, table, prefix, action="listed", *arguments):
+        network = ip_network(prefix, strict=False)
+        key = int(network.network_address), network.prefixlen
+        self.insert(f"{table}{network.version}", key, action, *arguments)
+
+    def begin(self, time, wired=True):
+        """Empties the tables. Registers cannot be, so `time` must be far past their contents."""
+        if self._rows:
+            self.write(*(self.schema.update(DELETE, *row) for row in self._rows))
+        self._rows.clear()
+        self.wired = wired
+        for port in PORTS[:2] if wired else PORTS:
+            way = ("wire", OUTSIDE + INSIDE - port) if wired else ("bridge", port)
+            self.insert("ports", (port,), way[0], port != OUTSIDE, way[1])
+        self.set_time(time)
+        self.set_keys(2**48 - 1)
+        self.set_limits()
+
+    def protect(self, prefix, **choices):
+        """Port 80 of the prefix becomes a service, whose number is returned."""
+        service = next(self._services)
+        self.add_prefix("servers", prefix, "member", service)
+        self.insert("services", (service, 80), "protect", *self._service(service, **choices))
+        return service
+
+    def choose(self, service, **choices):
+        action = "protect", self._service(service, **choices)
+        self.write(self.schema.update(MODIFY, "services", (service, 80), action))
+
+    def _service(self, service, mode="always", strategy="cookie", scope="source", bloom=0):
+        choices = zip(("Mode", "Strategy", "Scope"), (mode, strategy, scope), strict=True)
+        return service, *(self.enums[kind][name] for kind, name in choices), bloom
+
+    def counts(self, service, counter="outcomes"):
+        """The named cells of one service's row that are not zero."""
+        names = self.enums[counter.removesuffix("s").title()]
+        found = self.schema.counters[counter]
+        row = service * found.size // 256
+        cells = [
+            {"counter_entry": {"counter_id": found.preamble.id, "index": {"index": row + number}}}
+            for number in names.values()
+        ]
+        answers = self._stub.Read(p4r.ReadRequest(device_id=1, entities=cells))
+        packets = [e.counter_entry.data.packet_count for each in answers for e in each.entities]
+        return {name: count for name, count in zip(names, packets, strict=True) if count}
+
+    def watch(self, digest):
+        entry = {"digest_id": self.schema.digests[digest], "config": {"max_list_size": 1}}
+        self.write(p4r.Update(type=INSERT, entity={"digest_entry": entry}))
+        return lambda: self.write(p4r.Update(type=DELETE, entity={"digest_entry": entry}))
+
+    def next_digest(self):
+        (data,) = next(self.stream).digest.data
+        return tuple(int.from_bytes(member.bitstring) for member in data.struct.members)
+
+    def send(self, port, frame):
+        self._hosts[port].send(frame)
+
+    def exchange(self, port, frame):
+        """All that one frame causes, by port. Markers sent behind it show when that is all."""
+        self.send(port, frame)
+        ports = PORTS[:2] if self.wired else PORTS
+        received = {each: [] for each in ports}
+        for sender in (port, next(each for each in ports if each != port)):
+            marker = MARKER + next(self._markers).to_bytes(46)
+            self.send(sender, marker)
+            for each in ports:
+                while each != sender and (arrived := self.receive(each)) != marker:
+                    received[each].append(arrived)
+        return {each: sorted(frames) for each, frames in received.items() if frames}
+
+    def receive(self, port):
+        frame, notes, *_ = self._hosts[port].recvmsg(MTU + 100, 64)
+        status, *_, tag, kind = struct.unpack("IIIHHHH", notes[0][2])
+        # The kernel moves the outer tag out of the frame.
+        restored = struct.pack(">HH", kind, tag) if status & _HAS_VLAN else b""
+        return frame[:12] + restored + frame[12:]
+
+
+def _add_wire(port, stack):
+    shell(f"ip link add p{port} mtu {MTU} type veth peer name h{port} mtu {MTU}")
+    for end in (f"p{port}", f"h{port}"):
+        shell(f"ip link set {end} arp off up")
+    host = stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW))
+    for option in (_AUXDATA, _IGNORE_OUTGOING):
+        host.setsockopt(_SOL_PACKET, option, 1)
+    host.bind((f"h{port}", 3))
+    host.settimeout(20)
+    return host
+
+
+@contextmanager
+def _served(switch):
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        asyncio.run_coroutine_threadsafe(switch.__aenter__(), loop).result()
+        yield switch
+        asyncio.run_coroutine_threadsafe(switch.__aexit__(), loop).result()
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+@contextmanager
+def running(target, directory: Path):
+    """Tests run in the namespace while this is open; it alone owns every address."""
+    with private_network(), ExitStack() as stack:
+        Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6").write_text("0")
+        shell("ip link set lo up")
+        for family in ("-4", "-6"):
+            shell(f"ip {family} route add local default dev lo")
+        hosts = {port: _add_wire(port, stack) for port in PORTS}
+        interfaces = {port: f"p{port}" for port in PORTS}
+        if target == "xdp":
+            device = stack.enter_context(_served(XdpSwitch(interfaces, directory)))
+            switch = Switch(target, device.address, hosts, stack)
+            device.attach()
+        else:
+            for name in interfaces.values():
+                subprocess.run(["ethtool", "-K", name, "txvlan", "off"], capture_output=True)
+            device = stack.enter_context(Bmv2Switch(interfaces, directory))
+            switch = Switch(target, device.address, hosts, stack)
+        yield switch

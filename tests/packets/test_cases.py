@@ -1,0 +1,19 @@
+"""The one table of packet cases, on both switches, in every dress."""
+
+import pytest
+
+from packets import cases_handshake, cases_modes, cases_splice
+from packets.case import DRESSES, run
+
+ROWS = [
+    pytest.param(case, dress, id=f"{dress}-{case.name}")
+    for module in (cases_handshake, cases_splice, cases_modes)
+    for case in module.CASES
+    for dress, (version, _) in DRESSES.items()
+    if case.only in (None, version)
+]
+
+
+@pytest.mark.parametrize(("case", "dress"), ROWS)
+def test_case(switch, case, dress):
+    run(switch, case, dress)
