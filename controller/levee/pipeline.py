@@ -81,8 +81,9 @@ class Schema:
                 call.params.add(param_id=parameter.id, value=_shortest(argument))
         return update
 
-    def table_of(self, entry: p4r.TableEntry) -> str | None:
-        return self._aliases.get(entry.table_id)
+    def table_of(self, entry: p4r.TableEntry) -> str:
+        """Empty for a table of another pipeline."""
+        return self._aliases.get(entry.table_id, "")
 
     def key_of(self, entry: p4r.TableEntry) -> Key:
         given = {match.field_id: match for match in entry.match}

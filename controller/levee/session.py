@@ -17,7 +17,7 @@ from finsy.p4client import P4RpcStatus
 from finsy.proto import U128, p4r, p4r_grpc, rpc_code
 
 from levee.errors import LeveeError
-from levee.pipeline import DELETE, INSERT, Key, Pipeline, Rows, Schema
+from levee.pipeline import DELETE, INSERT, Key, Pipeline, Schema
 
 BATCH = 1000
 """Updates in one write: enough to amortise the call, too few to keep other work waiting."""
@@ -204,14 +204,6 @@ class Session:
         found = self.schema.tables[table]
         entry = p4r.TableEntry(table_id=found.preamble.id, is_default_action=not found.match_fields)
         return p4r.Entity(table_entry=entry)
-
-    async def rows(self, table: str) -> Rows:
-        rows = {}
-        async for reply in self.read(self.whole(table)):
-            for entity in reply:
-                entry = entity.table_entry
-                rows[self.schema.key_of(entry)] = self.schema.action_of(entry)
-        return rows
 
     async def delete(self, table: str, keys: Iterable[Key]) -> None:
         await self.write(self.schema.update(DELETE, table, key) for key in keys)

@@ -66,7 +66,7 @@ async def stop_alone(file: Path, drain: float | None, tell: Tell) -> int:
 async def _strip(sessions: Sequence[Session]) -> None:
     for session in sessions:
         for table in (*reversed(services.TABLES), *reversed(LISTS), "whitelist"):
-            await session.delete(table, await session.rows(table))
+            await session.delete(table, (await tables.read(session, [table]))[table])
 
 
 @asynccontextmanager

@@ -11,7 +11,15 @@ Tables = dict[str, Rows]
 
 
 async def read(session: Session, names: Iterable[str]) -> Tables:
-    return {name: await session.rows(name) for name in names}
+    """In one call, since each call may have to wait for a batch of a long list."""
+    schema = session.schema
+    held: Tables = {name: {} for name in names}
+    if held:
+        async for reply in session.read(*map(session.whole, held)):
+            for entity in reply:
+                entry = entity.table_entry
+                held[schema.table_of(entry)][schema.key_of(entry)] = schema.action_of(entry)
+    return held
 
 
 async def converge(

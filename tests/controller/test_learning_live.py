@@ -1,5 +1,6 @@
 """Stations and the whitelist, from real digests and idle notices."""
 
+import select
 import socket
 from ipaddress import ip_address
 
@@ -127,3 +128,23 @@ def test_one_source_cannot_fill_the_whitelist_and_a_full_one_shows(bench: Bench)
     assert "the whitelist is full" in bench.levee("status")
     assert held.keys() < bench.table("whitelist").keys()
     bench.connect(visitors[-1])
+
+
+def test_a_full_flow_table_shows_in_status(bench: Bench) -> None:
+    schema = f"levee.pipeline.load('{bench.target}', None).schema"
+    bench.configure(service())
+    bench.launch(f"import levee.pipeline; {schema}.registers['flow_tags'] = 1")  # One bucket.
+    bench.wait_until_protected()
+    first = bench.connect()
+    assert not bench.status()["services"][0]["flow_table_full"]
+
+    def overfill() -> None:
+        for source in plan.VISITORS[:40]:
+            client = bench.dial(source)
+            if select.select([client], [], [], 0.1)[0]:
+                client.recv(1)
+
+    with pytest.raises(ConnectionResetError):
+        overfill()
+    assert "service web: the flow table was full" in bench.levee("status")
+    first.exchange()

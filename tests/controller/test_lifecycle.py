@@ -14,8 +14,8 @@ ONE, TWO = plan.VISITORS[:2]
 only_xdp = pytest.mark.parametrize("target", [Target.XDP])
 
 
-def is_attached(bench: Bench) -> bool:
-    return "xdp" in bench.network.switch.run("ip", "link", "show", OUTSIDE)
+def is_attached(bench: Bench, interface: str = OUTSIDE) -> bool:
+    return "xdp" in bench.network.switch.run("ip", "link", "show", interface)
 
 
 def test_reloads(bench: Bench) -> None:
@@ -174,6 +174,24 @@ def test_a_program_that_was_taken_off_is_put_back(bench: Bench) -> None:
     bench.network.switch.ip(f"link set {OUTSIDE} xdp off")
     wait_until(lambda: is_attached(bench), "the program to return")
     assert bench.connect().spliced
+
+
+@only_xdp
+def test_a_reload_adds_and_removes_an_interface(bench: Bench) -> None:
+    bench.configure(service())
+    bench.start()
+    connection = bench.connect()
+    bench.plug_in("third")
+    third = bench.interfaces[3]
+    for ports in (3, 2):
+        bench.configure(service())
+        bench.levee("reload")
+        connection.exchange()
+        assert (
+            len(bench.table("ports")) == len(bench.status()["switches"][0]["interfaces"]) == ports
+        )
+        assert is_attached(bench, third) == (ports == 3)
+        bench.interfaces.pop(3, None)
 
 
 def test_keys_rotate_and_time_passes(bench: Bench) -> None:

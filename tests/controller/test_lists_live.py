@@ -1,9 +1,11 @@
 """block, allow and why on a running switch."""
 
 import stat
+from ipaddress import ip_address
 
 from controller.bench import Bench, service
 from levee_lab import plan
+from levee_lab.protection import START_SECONDS
 from levee_lab.waiting import wait_until
 
 ONE, TWO = plan.VISITORS[:2]
@@ -43,6 +45,30 @@ def test_the_lists_are_enforced_and_explained(bench: Bench) -> None:
     wait_until(lambda: not bench.table("blocked4"), "the block to lapse")
     assert not bench.is_blocked(TWO)
     assert bench.why(TWO)["verdict"] == "none"
+
+
+def test_long_lists_converge_with_edits_made_while_they_load(bench: Bench) -> None:
+    hosts = [str(plan.FORGED_IPV4[host]) for host in range(12_000)]
+    bench.configure(service())
+    bench.start()
+    bench.levee("block", *hosts)
+    bench.levee("stop")
+    bench.process.wait()
+
+    bench.launch()
+    wait_until(lambda: bench.status()["running"], "the controller", START_SECONDS)
+    bench.levee("unblock", *hosts[::1000])
+    bench.levee("block", ONE)
+    bench.wait_until_protected()
+    expected = {*hosts, ONE}.difference(hosts[::1000])
+    assert {str(ip_address(key[0])) for key in bench.table("blocked4")} == expected
+
+    bench.levee("block", *hosts[:3000], "--for", "1s")
+    bench.kill()
+    bench.start()
+    left = len(expected.difference(hosts[:3000]))
+    wait_until(lambda: len(bench.table("blocked4")) == left, "lapsed entries to go")
+    assert bench.is_blocked(ONE)
 
 
 def test_a_damaged_ledger_leaves_protection_on_and_is_rebuilt(bench: Bench) -> None:
