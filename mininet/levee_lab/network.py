@@ -8,6 +8,7 @@ Every node, the switch too, has a network namespace of its own, and no cable lea
 """
 
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Self
 
 from mininet.net import Mininet
@@ -121,6 +122,8 @@ class Network:
 
     def _assign_addresses(self) -> None:
         self.router.sysctl({"ipv4.ip_forward": 1, "ipv6.conf.all.forwarding": 1})
+        # A router has no sockets to look for, and one core carries the whole flood.
+        self.router.sysctl({"ipv4.ip_early_demux": 0})
         for host, station, router_end, gateway in (
             (self.client, plan.CLIENT, ROUTER_TO_CLIENT, plan.CLIENT_GATEWAY),
             (self.attacker, plan.ATTACKER, ROUTER_TO_ATTACKER, plan.ATTACKER_GATEWAY),
@@ -145,6 +148,11 @@ def _assign(host: Host, interface: str, station: Station) -> None:
 
 
 def _bridge(switch: Host) -> None:
+    # Where br_netfilter is loaded, a bridge would otherwise inspect every IP packet.
+    if Path("/proc/sys/net/bridge").exists():
+        switch.sysctl(
+            {f"bridge.bridge-nf-call-{tables}": 0 for tables in ("iptables", "ip6tables")}
+        )
     switch.ip(
         "link add bridge0 type bridge mcast_snooping 0",
         *(f"link set {port} master bridge0" for port in switch.node.intfNames()),

@@ -3,6 +3,7 @@
 import random
 import socket
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,9 +117,10 @@ class Connection:
     def quiet(self) -> bool:
         return info(self.client).unacknowledged == info(self.server).unacknowledged == 0
 
-    def exchange(self, size: int = 20_000) -> None:
-        """Sends `size` bytes each way at once, and checks every one."""
+    def exchange(self, size: int = 20_000) -> float:
+        """Sends `size` bytes each way at once and checks every one. Returns the seconds taken."""
         upload, download = (random.Random(seed).randbytes(size) for seed in (1, 2))
+        start = time.monotonic()
         with ThreadPoolExecutor(4) as pool:
             uploaded = pool.submit(receive, self.server, size)
             downloaded = pool.submit(receive, self.client, size)
@@ -126,11 +128,13 @@ class Connection:
                 pool.submit(_send, self.client, upload),
                 pool.submit(_send, self.server, download),
             ]
+        seconds = time.monotonic() - start
         # Compared here, so that pytest does not print megabytes.
         whole = uploaded.result() == upload and downloaded.result() == download
         assert whole, "the data was corrupted"
         for send in sends:
             send.result()
+        return seconds
 
     def finish(self) -> None:
         """Closes in order, the client first, and checks that no stray byte is left."""

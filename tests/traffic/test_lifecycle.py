@@ -46,27 +46,25 @@ def spliced_connection(service: Service) -> Connection:
     return connection
 
 
-@pytest.mark.parametrize("mode", ["auto", "always"])
-def test_connections_older_than_levee_live_on(idle_rig: Rig, mode: str) -> None:
+def test_connections_older_than_levee_live_on(idle_rig: Rig) -> None:
     rig = idle_rig
-    service = Service(rig, rig.declare(mode=mode))
+    services = [Service(rig, rig.declare(mode=mode)) for mode in ("auto", "always")]
     rig.network.bridge()
-    talking, client_speaks, server_speaks = (service.connect() for _ in range(3))
-    with busy(talking):
-        # XDP takes frames before the bridge does, but BMv2 would double them.
-        if rig.target is Target.BMV2:
-            rig.network.unbridge()
+    talking = [service.connect() for service in services]
+    silent = {service: (service.connect(), service.connect()) for service in services}
+    # XDP takes frames before the bridge does. BMv2 would double them, so it needs a gap.
+    if rig.target is Target.BMV2:
+        rig.network.unbridge()
+    with busy(*talking):
         rig.cleanup.enter_context(rig.levee)
-    with service.flooded(), busy(talking):
-        service.wait_until_engaged()
-        for speaker, hearer in (
-            (client_speaks.client, client_speaks.server),
-            (server_speaks.server, server_speaks.client),
-        ):
-            speaker.sendall(b"!")
-            assert hearer.recv(1) == b"!"
-        for connection in (client_speaks, server_speaks):
-            connection.exchange(200_000)
+    for service, (one, other) in silent.items():
+        with service.flooded(), busy(*talking):
+            service.wait_until_engaged()
+            for speaker, hearer in ((one.client, one.server), (other.server, other.client)):
+                speaker.sendall(b"!")
+                assert hearer.recv(1) == b"!"
+            one.exchange(200_000)
+            other.exchange(200_000)
 
 
 def test_connections_outlive_engaging_and_standing_down(rig: Rig) -> None:
@@ -159,17 +157,16 @@ def test_stop_can_drain_the_spliced_connections(idle_rig: Rig) -> None:
         assert not service.connect().spliced
 
 
-@pytest.mark.parametrize("speaker", ["client", "server"])
-def test_a_flow_that_the_switch_forgot_is_reset(idle_rig: Rig, speaker: str) -> None:
+def test_a_flow_that_the_switch_forgot_is_reset(idle_rig: Rig) -> None:
     rig = idle_rig
     service = Service(rig, rig.declare(mode="always"))
     with rig.levee as levee:
         # The two numberings differ at random, and a stack answers according to the sign.
-        forgotten = [spliced_connection(service) for _ in range(8)]
+        forgotten = [spliced_connection(service) for _ in range(16)]
         for connection in forgotten:
             wait_until(connection.quiet, "the last ACKs")
         if levee.bmv2 is None:
-            assert "8 spliced connections" in levee.command("stop").stderr
+            assert "16 spliced connections" in levee.command("stop").stderr
             levee.process.wait(PATIENCE)
             levee.start()
         else:
@@ -180,7 +177,7 @@ def test_a_flow_that_the_switch_forgot_is_reset(idle_rig: Rig, speaker: str) -> 
             wait_until(lambda: levee.status()["protected"], "the switch to be restored", 30)
         spliced_connection(service)
 
-        ends = [getattr(connection, speaker) for connection in forgotten]
+        ends = [each.client for each in forgotten[:8]] + [each.server for each in forgotten[8:]]
         for end in ends:
             end.sendall(b"anyone there?")
         for end in ends:

@@ -98,27 +98,28 @@ def test_loss_is_repaired_by_selective_acknowledgement(
         assert blocks_used(host) > earlier, host.name
 
 
-def test_replies_that_bypass_the_switch_get_syn_authentication(idle_rig: Rig) -> None:
-    network = idle_rig.network
-    shortcut, _ = network.connect(network.server, network.router)
-    network.server.ip(f"route replace default via {plan.SERVER_GATEWAY.ipv4} dev {shortcut} onlink")
-    service = Service(idle_rig, idle_rig.declare(mode="auto"))
-    with idle_rig.levee:
-        established = [service.connect() for _ in range(20)]
-        for connection in established:
-            connection.exchange(3000)
-        wait_until(lambda: service.status()["bypassed"], "status to report the bypass")
-        with service.flooded():
-            service.wait_until_engaged()
-            # Nobody resets the forged handshakes that got in, but they leave room for others.
-            newcomer = plan.CLIENT.ipv4
-            with pytest.raises(ConnectionError):
-                service.connect(service.client(address=newcomer))
-            connection = service.connect(service.client(address=newcomer))
-            connection.exchange(200_000)
-            assert not connection.spliced
-            established[0].exchange(200_000)
-            assert service.status()["bypassed"]
+def test_replies_that_bypass_the_switch_get_syn_authentication(rig: Rig) -> None:
+    server = rig.network.server
+    shortcut, _ = rig.network.connect(server, rig.network.router)
+    rig.cleanup.callback(server.ip, f"link delete {shortcut}")
+    for clients in (f"{plan.CLIENT.ipv4}/32", f"{plan.VISITORS[0]}/32", plan.FORGED_IPV4):
+        rig.route(server, f"{clients} via {plan.SERVER_GATEWAY.ipv4} dev {shortcut} onlink")
+    service = rig.service(mode="auto")
+    service.client_address = plan.VISITORS[0]
+    established = service.connect()
+    established.exchange()
+    wait_until(lambda: service.status()["bypassed"], "status to report the bypass")
+    with service.flooded():
+        service.wait_until_engaged()
+        service.client_address = plan.CLIENT.ipv4
+        with pytest.raises(ConnectionError):
+            service.connect()
+        connection = service.connect()
+        connection.exchange(200_000)
+        assert not connection.spliced
+        established.exchange(200_000)
+        assert service.status()["bypassed"]
+    assert "bypass the switch" in " ".join(rig.levee.command("status").stdout.split())
 
 
 def test_a_dead_server_is_no_evidence_of_a_bypass(rig: Rig) -> None:
