@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from traffic.rig import Service
 from traffic.tcp import receive
 
-MAX_CONNECTIONS = 200
+MAX_CONNECTIONS = 256
 
 
 @contextmanager

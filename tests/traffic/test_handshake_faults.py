@@ -1,4 +1,4 @@
-"""A connection recovers when any one packet of either handshake is mishandled."""
+"""A connection recovers when any one packet of its opening or closing is mishandled."""
 
 import socket
 import time
@@ -29,7 +29,7 @@ def is_bare_ack(segment: TCP) -> bool:
 
 VICTIMS = {
     "client-syn": Victim(Leg.FROM_CLIENT, is_syn),
-    "cookie": Victim(Leg.TO_CLIENT, is_syn),
+    "client-syn-ack": Victim(Leg.TO_CLIENT, is_syn),
     "client-ack": Victim(Leg.FROM_CLIENT, is_bare_ack),
     "probe": Victim(Leg.TO_CLIENT, lambda s: is_bare_ack(s) and s.window == 0),
     "probe-answer": Victim(Leg.FROM_CLIENT, is_bare_ack, skip=1),
@@ -37,11 +37,18 @@ VICTIMS = {
     "server-syn-ack": Victim(Leg.FROM_SERVER, is_syn),
     "server-ack": Victim(Leg.TO_SERVER, is_bare_ack),
     "window-update": Victim(Leg.TO_CLIENT, lambda s: is_bare_ack(s) and s.window > 0),
+    "request": Victim(Leg.FROM_CLIENT, lambda s: bool(s.payload)),
+    "answer": Victim(Leg.FROM_SERVER, lambda s: bool(s.payload)),
+    "client-fin": Victim(Leg.FROM_CLIENT, lambda s: bool(s.flags.F)),
+    "server-fin": Victim(Leg.FROM_SERVER, lambda s: bool(s.flags.F)),
 }
+# Levee follows the handshakes that it leaves alone, too.
+VICTIMS_IN_PEACE = ("client-syn", "client-syn-ack", "client-ack", "server-syn-ack")
 
 
 @dataclass(frozen=True)
 class Case:
+    mode: str
     victim: str
     mishap: Mishap
     speaker: str
@@ -49,15 +56,16 @@ class Case:
 
     def __str__(self) -> str:
         stamps = "timestamps" if self.timestamps else "plain"
-        return f"{self.victim}-{self.mishap}-{self.speaker}-{stamps}"
+        return f"{self.mode}-{self.victim}-{self.mishap}-{self.speaker}-{stamps}"
 
 
 # No SYN cookie survives the loss of the last ACK of a client that then waits in silence.
-HOPELESS = ("client-ack", Mishap.LOST, "server-first")
+HOPELESS = ("always", "client-ack", Mishap.LOST, "server-first")
 CASES = [
     Case(*case)
-    for case in product(VICTIMS, Mishap, GREETINGS, (True, False))
-    if case[:3] != HOPELESS
+    for mode, victims in (("always", tuple(VICTIMS)), ("auto", VICTIMS_IN_PEACE))
+    for case in product([mode], victims, Mishap, GREETINGS, (True, False))
+    if case[:4] != HOPELESS
 ]
 Results = dict[Case, tuple[Fault, Future[None]]]
 
@@ -82,16 +90,19 @@ def results(shared_rig: Rig) -> Results:
     faults = {ports[case]: Fault(VICTIMS[case.victim], case.mishap) for case in CASES}
     found: Results = {}
     with rig.cleanup as stack:
-        services = {speaker: rig.service() for speaker in GREETINGS}
-        for speaker, greeting in GREETINGS.items():
-            stack.enter_context(echoing(services[speaker], greeting))
+        services = {
+            (mode, speaker): rig.service(mode=mode)
+            for mode, speaker in product(("always", "auto"), GREETINGS)
+        }
+        for (_, speaker), service in services.items():
+            stack.enter_context(echoing(service, GREETINGS[speaker]))
         stack.enter_context(relaying(rig, faults))
         for timestamps in (True, False):
             rig.tune(rig.network.client, {"ipv4.tcp_timestamps": int(timestamps)})
             with ThreadPoolExecutor(len(CASES)) as pool:
                 for case in (case for case in CASES if case.timestamps == timestamps):
-                    port, speaker = ports[case], case.speaker
-                    arguments = (services[speaker], port, GREETINGS[speaker], faults[port])
+                    port, service = ports[case], services[case.mode, case.speaker]
+                    arguments = (service, port, GREETINGS[case.speaker], faults[port])
                     found[case] = (faults[port], pool.submit(converse, *arguments))
                     # Spaced out, so that the relay's own queue reorders nothing.
                     time.sleep(0.02)
