@@ -24,7 +24,10 @@ from levee_lab.scenarios import SCENARIOS
 from levee_lab.seal import SCRATCH, run_sealed
 
 app = typer.Typer(
-    help="Attacks on a sealed Mininet network, with and without Levee.", no_args_is_help=True
+    help="Attacks on a sealed Mininet network, with and without Levee.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
 )
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -16,9 +16,9 @@ WELCOME = f"""\
 client, attacker --- router --- s1 --- server ({plan.SERVER.ipv4}, nginx)
 
   client curl -sI --max-time 2 server
-  attacker syn_source 4 {website.PORT} 2000 30 &    forged SYNs: IP version, port, rate, seconds"""
+  attacker syn_source 4 {website.PORT} 2000 30 &  forged SYNs: IP version, port, rate, seconds"""
 WITH_LEVEE = """\
-  s1 levee status                        any levee command; the config is {config}"""
+  s1 levee status                   any levee command; the config is {config}"""
 
 
 def open_prompt(options: Options, scratch: Path, *, protected: bool) -> None:

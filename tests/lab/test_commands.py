@@ -89,6 +89,29 @@ def test_the_prompt_reaches_the_site_through_levee_and_nothing_else() -> None:
     assert "links: lo routes: end" in said
 
 
+@pytest.mark.bmv2
+def test_ctrl_c_at_the_prompt_spares_the_switch() -> None:
+    with subprocess.Popen(
+        [*LAB, "shell", "--target", "bmv2"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        process_group=0,
+    ) as session:
+        assert session.stdout is not None
+        said = ""
+        for awaited in ("mininet> ", "Interrupt"):
+            while not said.endswith(awaited):
+                letter = session.stdout.read(1)
+                assert letter, said
+                said += letter
+            if awaited != "Interrupt":
+                os.killpg(session.pid, signal.SIGINT)
+        said += session.communicate("s1 levee status --json\n", timeout=30)[0]
+    assert '"protected": true' in said
+
+
 def descendants(pid: int) -> dict[int, str]:
     found = {}
     with suppress(FileNotFoundError, ProcessLookupError):

@@ -1,4 +1,4 @@
-"""Prints bulk speed under 2% loss each way, spliced and through a plain bridge.
+"""Prints bulk speed under 2% loss each way, through a plain bridge and through Levee.
 
 As root, in tests/:  python -m traffic.loss_speed [xdp|bmv2]
 """
@@ -13,18 +13,19 @@ from levee_lab.network import CLIENT_INTERFACE, ROUTER_TO_CLIENT, Network
 from levee_lab.protection import Target
 from traffic.rig import Rig, Service
 
-ROUNDS = 9
+PATHS = ("bridge", "direct", "spliced")
+ROUNDS = 21
 BYTES = {Target.XDP: 30_000_000, Target.BMV2: 3_000_000}
 
 
-def lossy_service(stack: ExitStack, target: Target, *, spliced: bool) -> Service:
+def lossy_service(stack: ExitStack, target: Target, path: str) -> Service:
     network = stack.enter_context(Network())
     rig = Rig(network, target, Path(stack.enter_context(TemporaryDirectory())))
-    port = rig.declare(mode="always")
-    if spliced:
-        stack.enter_context(rig.levee)
-    else:
+    port = rig.declare(mode="always" if path == "spliced" else "auto")
+    if path == "bridge":
         network.bridge()
+    else:
+        stack.enter_context(rig.levee)
     stack.enter_context(rig.cleanup)
     for host, interface in ((network.client, CLIENT_INTERFACE), (network.router, ROUTER_TO_CLIENT)):
         rig.filter(host, interface, "meta l4proto tcp numgen random mod 100 < 2 drop")
@@ -38,9 +39,9 @@ def megabits_per_second(service: Service, size: int) -> float:
 
 def main(target: Target) -> None:
     with ExitStack() as stack:
-        services = [lossy_service(stack, target, spliced=spliced) for spliced in (False, True)]
+        services = [lossy_service(stack, target, path) for path in PATHS]
         rounds = [[megabits_per_second(s, BYTES[target]) for s in services] for _ in range(ROUNDS)]
-    for name, speeds in zip(("bridge", "spliced"), zip(*rounds, strict=True), strict=True):
+    for name, speeds in zip(PATHS, zip(*rounds, strict=True), strict=True):
         median = statistics.median(speeds)
         print(f"{name}: median {median:.0f} Mbit/s, from {min(speeds):.0f} to {max(speeds):.0f}")
 

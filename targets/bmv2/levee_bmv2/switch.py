@@ -68,8 +68,13 @@ class Bmv2Switch:
             raise Bmv2Error(f"another program already listens on {self.address}")
         self._work_dir.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
+            # In a session of its own, it outlives a Ctrl-C that was meant for another command.
             self._process = subprocess.Popen(
-                self._command(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self._command(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         deadline = time.monotonic() + START_SECONDS
         while not self._listening():
