@@ -1,0 +1,187 @@
+"""What one packet costs the XDP switch."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
+from threading import Barrier
+
+from levee_lab import website
+from levee_lab.bench import addresses, frames, harness, kernel, xdp_filter
+from levee_lab.bench.feeder import Feeder
+from levee_lab.bench.frames import ACK, Bytes, Clients, Segments
+from levee_lab.bench.harness import ANSWERED, FRAMES_A_ROUND, Audit, Expected, Trial
+from levee_lab.bench.kernel import Verdict
+from levee_lab.bench.results import (
+    Goal,
+    NotMeasurableError,
+    Result,
+    at_least,
+    at_most,
+    ratios,
+    typical,
+)
+from levee_lab.bench.sites import MANY_PREFIXES, PREFIXES, STRATEGY_PORTS, Site, Sites
+from levee_lab.bench.splices import Splices, engage
+from levee_xdp import libbpf
+
+ROUNDS = 21
+SENDERS = 200_000
+FLOWS = 100_000
+
+BLOCKED = Expected("blocked", Verdict.DROP)
+# Levee lets a few unknown segments a second through, for the server to judge.
+REFUSED = Expected("bad_cookie", Verdict.DROP, leeway=0.005)
+
+
+def syn(sites: Sites) -> Iterator[Result]:
+    trials = [_answering(sites.usual, f"SYN to SYN-ACK, {n}", layout=n) for n in frames.SYN_LAYOUTS]
+    yield from _in_floors(sites, trials, at_most(2.5))
+
+
+def ipv6(sites: Sites) -> Iterator[Result]:
+    syns = frames.syns(Clients.at(addresses.ipv6_addresses(SENDERS)), website.PORT)
+    yield from _beside_ipv4(sites, [sites.usual.trial("SYN on IPv6", syns, ANSWERED)])
+
+
+def vlan(sites: Sites) -> Iterator[Result]:
+    names = {1: "SYN under one VLAN tag", 2: "SYN under two VLAN tags"}
+    yield from _beside_ipv4(sites, [_answering(sites.usual, names[n], tags=n) for n in names])
+
+
+def forged_ack(sites: Sites) -> Iterator[Result]:
+    site, senders = sites.usual, _senders()
+    guesses = senders.seqs[::-1]
+    stamped = Segments(
+        senders, website.PORT, ACK, frames.STAMPS, senders.seqs, guesses, senders.stamps, guesses
+    )
+    bare = replace(stamped, layout=frames.NO_OPTIONS)
+    trials = [
+        # Levee checks ACKs for cookies only while it is handing some out.
+        _answering(site, "SYN"),
+        site.trial("Forged ACK with timestamps", stamped.frames(), REFUSED),
+        site.trial("Forged ACK without timestamps", bare.frames(), REFUSED),
+    ]
+    yield from _in_floors(sites, trials, at_most(3))[1:]
+
+
+def blocked(sites: Sites) -> Iterator[Result]:
+    sources = addresses.block_list(PREFIXES).singles(xdp_filter.CAPACITY)
+    trials = [_dropping(sites.usual, sources), xdp_filter.trial(sites, sources, _syns(sources))]
+    ours, theirs = harness.costs(trials, sites.settings.rounds(ROUNDS))
+    detail = f"{typical(ours)} ns; xdp-filter {typical(theirs)} ns"
+    work = f"Blocked source, {len(sources):,} addresses"
+    yield Result(work, ratios(theirs, ours), "times xdp-filter's speed", at_least(2), detail)
+
+
+def blocked_million(sites: Sites) -> Iterator[Result]:
+    trials = [
+        _dropping(sites.usual, addresses.block_list(PREFIXES).singles(xdp_filter.CAPACITY)),
+        _dropping(sites.large, addresses.block_list(MANY_PREFIXES).members()),
+    ]
+    few, many = harness.costs(trials, sites.settings.rounds(ROUNDS))
+    detail = f"{typical(many)} ns; {typical(few)} ns at {xdp_filter.CAPACITY:,}"
+    work = f"Blocked source, {MANY_PREFIXES:,} prefixes"
+    yield Result(work, ratios(many, few), "times the cost", at_most(2), detail)
+
+
+def spliced(sites: Sites) -> Iterator[Result]:
+    trials = _splices(sites.usual).trials(sites.usual)
+    for result in _in_floors(sites, trials, at_most(2)):
+        yield replace(result, work=f"Spliced segment, {result.work}")
+
+
+def strategies(sites: Sites) -> Iterator[Result]:
+    trials = []
+    for name, port in STRATEGY_PORTS.items():
+        acknowledges = name not in ("auth-wrong", "auth-ttl")
+        expected = ANSWERED if acknowledges else replace(ANSWERED, output=harness.turned_back)
+        trials.append(sites.usual.trial(f"{name} on XDP", frames.syns(_senders(), port), expected))
+    yield from _in_floors(sites, trials, None)
+
+
+def cores(sites: Sites) -> Iterator[Result]:
+    if len(os.sched_getaffinity(0)) < 2:
+        raise NotMeasurableError("this machine has one core")
+    site, syns = sites.usual, frames.syns(_senders(), website.PORT)
+    halves = [_splices(site).share(core, 2).trials(site) for core in range(2)]
+    engage(site, syns)
+    pairs = {
+        "SYNs": [site.trial("SYN", syns[core::2], ANSWERED) for core in range(2)],
+        "spliced segments": [from_server for from_server, _ in halves],
+        "the floor": [_floor(sites, syns[core::2]) for core in range(2)],
+    }
+    gains: dict[str, list[float]] = {name: [] for name in pairs}
+    with Audit([trial for pair in pairs.values() for trial in pair]) as audit:
+        for _ in range(sites.settings.rounds(9)):
+            for name, pair in pairs.items():
+                gains[name].append(_joint_rate(audit, pair) / _joint_rate(audit, pair[:1]))
+    detail = f"the floor gains {typical(gains.pop('the floor'))}"
+    for name, samples in gains.items():
+        yield Result(f"Two cores, {name}", samples, "times one core", at_least(1.8), detail)
+
+
+def _joint_rate(audit: Audit, trials: Sequence[Trial]) -> float:
+    """Frames a nanosecond, with each trial on a core of its own and all at once."""
+    count = 10 * FRAMES_A_ROUND  # Long enough to overlap, though the kernel starts them in turn.
+    together = Barrier(len(trials), timeout=60)
+
+    def rate(trial: Trial, core: int) -> float:
+        os.sched_setaffinity(0, {core})
+        together.wait()
+        feeding = trial.feeder.run_empty(count).cpu_ns
+        together.wait()
+        return count / (audit.run(trial, count) - feeding)
+
+    with ThreadPoolExecutor(len(trials)) as pool:
+        return sum(pool.map(rate, trials, sorted(os.sched_getaffinity(0))))
+
+
+def _in_floors(sites: Sites, trials: Sequence[Trial], goal: Goal | None) -> list[Result]:
+    floor = _floor(sites, frames.syns(_senders(), website.PORT))
+    unit, *costs = harness.costs([floor, *trials], sites.settings.rounds(ROUNDS))
+    beside = f"floor {typical(unit)} ns"
+    return [
+        Result(trial.name, ratios(cost, unit), "floors", goal, f"{typical(cost)} ns; {beside}")
+        for trial, cost in zip(trials, costs, strict=True)
+    ]
+
+
+def _beside_ipv4(sites: Sites, trials: Sequence[Trial]) -> Iterator[Result]:
+    plain = _answering(sites.usual, "SYN")
+    unit, *costs = harness.costs([plain, *trials], sites.settings.rounds(ROUNDS))
+    for trial, cost in zip(trials, costs, strict=True):
+        detail = f"{typical(cost)} ns; IPv4 {typical(unit)} ns"
+        yield Result(trial.name, ratios(cost, unit), "times IPv4", at_most(1.4), detail)
+
+
+def _floor(sites: Sites, syns: Bytes) -> Trial:
+    cache_dir = sites.settings.cache_dir
+    program = libbpf.load(kernel.build("floor", cache_dir), {}, ["least_proxy"], [])["least_proxy"]
+    subject = replace(sites.usual.subject(), program=program)
+    return Trial("floor", Feeder(syns, subject, cache_dir), ANSWERED, None)
+
+
+def _answering(site: Site, name: str, layout: str = "Linux", tags: int = 0) -> Trial:
+    syns = frames.syns(_senders(), website.PORT, layout, tags)
+    engage(site, syns)
+    return site.trial(name, syns, ANSWERED)
+
+
+def _dropping(site: Site, sources: Bytes) -> Trial:
+    return site.trial("blocked source", _syns(sources), BLOCKED)
+
+
+def _syns(sources: Bytes) -> Bytes:
+    return frames.syns(Clients.at(sources), website.PORT)
+
+
+@cache
+def _senders() -> Clients:
+    return Clients.at(addresses.block_list(PREFIXES).outsiders(SENDERS))
+
+
+@cache
+def _splices(site: Site) -> Splices:
+    return Splices.open(site, Clients.at(addresses.block_list(PREFIXES).outsiders(FLOWS, seed=7)))

@@ -1,0 +1,31 @@
+"""The rows of the benchmark by name, in the order in which they run."""
+
+from collections.abc import Callable, Iterator
+
+from levee.errors import LeveeError
+from levee_bmv2.switch import Bmv2Error
+from levee_lab.bench import packet_rows
+from levee_lab.bench.results import Gap, Result
+from levee_lab.bench.sites import Sites
+from levee_lab.errors import LabError
+from levee_xdp.errors import SwitchError
+
+ROWS: dict[str, Callable[[Sites], Iterator[Result | Gap]]] = {
+    "syn": packet_rows.syn,
+    "ipv6": packet_rows.ipv6,
+    "vlan": packet_rows.vlan,
+    "forged-ack": packet_rows.forged_ack,
+    "blocked": packet_rows.blocked,
+    "spliced": packet_rows.spliced,
+    "cores": packet_rows.cores,
+    "strategies": packet_rows.strategies,
+    "blocked-million": packet_rows.blocked_million,
+}
+
+
+def measure(name: str, sites: Sites) -> Iterator[Result | Gap]:
+    """A row that fails says why, and costs the others nothing."""
+    try:
+        yield from ROWS[name](sites)
+    except (LabError, LeveeError, SwitchError, Bmv2Error, OSError) as error:
+        yield Gap(name, error)
