@@ -2,16 +2,20 @@
 
 import asyncio
 import itertools
+import select
 import socket
 import struct
 import subprocess
 import threading
-from contextlib import ExitStack, contextmanager
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_network
 from pathlib import Path
 
 import grpc
 from finsy.proto import U128, p4r, p4r_grpc
+from pyroute2 import netns
 
 from levee import pipeline
 from levee.pipeline import DELETE, INSERT, MODIFY
@@ -32,7 +36,7 @@ _SOL_PACKET, _AUXDATA, _IGNORE_OUTGOING, _HAS_VLAN = 263, 8, 23, 1 << 4
 
 
 class Switch:
-    def __init__(self, target, address, hosts, stack):
+    def __init__(self, target, channel, hosts, stack):
         self.target = target
         self.pipeline = pipeline.load(target)
         self.schema = self.pipeline.schema
@@ -42,11 +46,10 @@ class Switch:
         self._markers = itertools.count()
         self._services = itertools.cycle(range(1, 256))
         self.wired = True
+        self.program = None  # XDP's, for test runs and quick counter reads.
+        self._network = stack.enter_context(Path("/proc/thread-self/ns/net").open())
 
-        options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
-        self._stub = p4r_grpc.P4RuntimeStub(
-            stack.enter_context(grpc.insecure_channel(address, options))
-        )
+        self._stub = p4r_grpc.P4RuntimeStub(channel)
         self._identity = {"device_id": 1, "election_id": U128.encode(1)}
         closing = threading.Event()
         stack.callback(closing.set)
@@ -55,27 +58,65 @@ class Switch:
             yield p4r.StreamMessageRequest(arbitration=self._identity)
             closing.wait()
 
-        self.stream = self._stub.StreamChannel(requests(), timeout=3600)
+        self.stream = self._stub.StreamChannel(requests(), timeout=7200)
         next(self.stream)
+        self._push()
+
+    def _push(self):
         push = p4r.SetForwardingPipelineConfigRequest(
             action="VERIFY_AND_COMMIT", config=self.pipeline.config, **self._identity
         )
         self._stub.SetForwardingPipelineConfig(push)
+        self._replicate(INSERT)
+
+    def _replicate(self, kind):
+        entries = []
         for port in PORTS:
             others = [{"egress_port": other, "instance": 0} for other in PORTS if other != port]
-            self._replicate(multicast_group_entry={"multicast_group_id": port, "replicas": others})
+            group = {"multicast_group_id": port, "replicas": others}
             own = [{"egress_port": port, "instance": 0}]
-            self._replicate(clone_session_entry={"session_id": port, "replicas": own})
+            session = {"session_id": port, "replicas": own}
+            entries += [{"multicast_group_entry": group}, {"clone_session_entry": session}]
+        entities = [{"packet_replication_engine_entry": entry} for entry in entries]
+        self.write(*(p4r.Update(type=kind, entity=entity) for entity in entities))
+
+    def _wipe(self):
+        if self.program:
+            for name, register in self.program.registers.items():
+                register.write(range(self.schema.registers[name.rpartition(".")[2]]), 0)
+        else:
+            self._replicate(DELETE)  # BMv2 would keep the old replicas beside the new.
+            self._push()
+            self._rows.clear()
+
+    @contextmanager
+    def afresh(self):
+        """Empty registers before and after, for a test whose results depend on all of them."""
+        self._wipe()
+        try:
+            yield self
+        finally:
+            self._wipe()
+
+    @contextmanager
+    def in_network(self):
+        with open("/proc/thread-self/ns/net") as home:
+            netns.setns(self._network.fileno())
+            try:
+                yield
+            finally:
+                netns.setns(home.fileno())
 
     def write(self, *updates):
         self._stub.Write(p4r.WriteRequest(updates=updates, **self._identity))
 
-    def _replicate(self, **entry):
-        self.write(p4r.Update(type=INSERT, entity={"packet_replication_engine_entry": entry}))
-
     def insert(self, table, key, action, *arguments):
         self.write(self.schema.update(INSERT, table, key, (action, arguments)))
         self._rows.append((table, key))
+
+    def delete(self, table, key):
+        self.write(self.schema.update(DELETE, table, key))
+        self._rows.remove((table, key))
 
     def set(self, table, *arguments):
         self.write(self.schema.update(MODIFY, table, (), (f"set_{table}", arguments)))
@@ -135,6 +176,25 @@ class Switch:
         packets = [e.counter_entry.data.packet_count for each in answers for e in each.entities]
         return {name: count for name, count in zip(names, packets, strict=True) if count}
 
+    def tally(self, services):
+        """Both counters, by service and name. Subtract two tallies for what happened between."""
+        return Counter(
+            {
+                (service, name): count
+                for service in services
+                for counter in ("outcomes", "events")
+                for name, count in self.counts(service, counter).items()
+            }
+        )
+
+    def outcome_totals(self, services):
+        """Straight from XDP's memory, which is quick enough to follow every packet."""
+        width = self.schema.counters["outcomes"].size // 256
+        counter = self.program.counters["outcomes"]
+        rows = [counter.read(range(each * width, (each + 1) * width)) for each in services]
+        names = self.enums["Outcome"].items()
+        return Counter({name: sum(row[number][0] for row in rows) for name, number in names})
+
     def watch(self, digest):
         entry = {"digest_id": self.schema.digests[digest], "config": {"max_list_size": 1}}
         self.write(p4r.Update(type=INSERT, entity={"digest_entry": entry}))
@@ -149,8 +209,12 @@ class Switch:
 
     def exchange(self, port, frame):
         """All that one frame causes, by port. Markers sent behind it show when that is all."""
-        self.send(port, frame)
         ports = PORTS[:2] if self.wired else PORTS
+        if port in ports:
+            self.send(port, frame)
+        else:
+            self._send_on_unused(port, frame)
+            port = OUTSIDE
         received = {each: [] for each in ports}
         for sender in (port, next(each for each in ports if each != port)):
             marker = MARKER + next(self._markers).to_bytes(46)
@@ -159,6 +223,13 @@ class Switch:
                 while each != sender and (arrived := self.receive(each)) != marker:
                     received[each].append(arrived)
         return {each: sorted(frames) for each, frames in received.items() if frames}
+
+    def _send_on_unused(self, port, frame):
+        """No marker can follow there, so only the counters show that the frame is done with."""
+        before, deadline = self.counts(0), time.monotonic() + 20
+        self.send(port, frame)
+        while self.counts(0) == before:
+            assert time.monotonic() < deadline, "the frame was never counted"
 
     def receive(self, port):
         frame, notes, *_ = self._hosts[port].recvmsg(MTU + 100, 64)
@@ -195,23 +266,44 @@ def _served(switch):
         loop.close()
 
 
+def _relay(path, address, stack):
+    """gRPC connects from threads of its own, which are not in the switch's namespace."""
+    far = stack.enter_context(socket.create_connection(tuple(address.split(":"))))
+    far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener = stack.enter_context(socket.create_server(str(path), family=socket.AF_UNIX))
+
+    def carry():
+        with listener.accept()[0] as near, suppress(OSError, ValueError):
+            while True:
+                for end in select.select([near, far], [], [])[0]:
+                    if not (data := end.recv(1 << 20)):
+                        return
+                    (far if end is near else near).sendall(data)
+
+    threading.Thread(target=carry, daemon=True).start()
+
+
 @contextmanager
 def running(target, directory: Path):
-    """Tests run in the namespace while this is open; it alone owns every address."""
-    with private_network(), ExitStack() as stack:
-        Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6").write_text("0")
-        shell("ip link set lo up")
-        for family in ("-4", "-6"):
-            shell(f"ip {family} route add local default dev lo")
-        hosts = {port: _add_wire(port, stack) for port in PORTS}
-        interfaces = {port: f"p{port}" for port in PORTS}
-        if target == "xdp":
-            device = stack.enter_context(_served(XdpSwitch(interfaces, directory)))
-            switch = Switch(target, device.address, hosts, stack)
-            device.attach()
-        else:
-            for name in interfaces.values():
-                subprocess.run(["ethtool", "-K", name, "txvlan", "off"], capture_output=True)
-            device = stack.enter_context(Bmv2Switch(interfaces, directory))
-            switch = Switch(target, device.address, hosts, stack)
+    """The switch's namespace has no link to any other, and owns every address."""
+    path = directory / "p4runtime.sock"
+    unlimited = [("grpc.max_receive_message_length", -1)]
+    with grpc.insecure_channel(f"unix:{path}", unlimited) as channel, ExitStack() as stack:
+        with private_network():
+            Path("/proc/sys/net/ipv6/conf/lo/disable_ipv6").write_text("0")
+            shell("ip link set lo up")
+            for family in ("-4", "-6"):
+                shell(f"ip {family} route add local default dev lo")
+            hosts = {port: _add_wire(port, stack) for port in PORTS}
+            interfaces = {port: f"p{port}" for port in PORTS}
+            if target == "xdp":
+                device = stack.enter_context(_served(XdpSwitch(interfaces, directory)))
+                switch = Switch(target, channel, hosts, stack)
+                device.attach()
+                switch.program = device._device.pipeline
+            else:
+                for name in interfaces.values():
+                    subprocess.run(["ethtool", "-K", name, "txvlan", "off"], capture_output=True)
+                _relay(path, stack.enter_context(Bmv2Switch(interfaces, directory)).address, stack)
+                switch = Switch(target, channel, hosts, stack)
         yield switch
