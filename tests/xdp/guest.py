@@ -12,6 +12,9 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 KERNEL = CHECKOUT / "build" / "kernel"
+# One CPU runs. A count that is no power of two makes the verifier check a harder bound.
+POSSIBLE_CPUS = 6
+TICK_NS = 4_000_000
 
 # Each comes after those that it needs.
 _MODULES = (
@@ -38,7 +41,8 @@ def run(command: Sequence[str], scratch: Path, seconds: int) -> str:
     assert images, f"{KERNEL} has no 6.1 kernel; run: make build/kernel"
     qemu = [
         *("qemu-system-x86_64", "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"),
-        *("-accel", "tcg", "-cpu", "Nehalem", "-m", "2G", "-serial", "stdio"),
+        *("-accel", "tcg", "-cpu", "Nehalem", "-smp", f"1,maxcpus={POSSIBLE_CPUS}"),
+        *("-m", "2G", "-serial", "stdio"),
         *("-kernel", str(images[0]), "-initrd", str(_initramfs(command, scratch))),
         *("-append", "console=ttyS0 loglevel=3 panic=-1 mitigations=off"),
         *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),

@@ -9,7 +9,7 @@ import pytest
 
 from levee_xdp.attachment import Attachment
 from levee_xdp.errors import SwitchError
-from levee_xdp.libbpf import MapType, bind_map, create_map
+from levee_xdp.libbpf import add_label
 from levee_xdp.program import Program
 from xdp import probe
 from xdp.wires import Wires, frame, shell
@@ -59,9 +59,10 @@ def clone_of(data: bytes) -> bytes:
 
 class Bench:
     def __init__(self, wires: Wires, directory: Path) -> None:
+        directory.mkdir(exist_ok=True)
         self.wires, self.attachment = wires, Attachment(directory)
         self.program: Program = probe.load(probe.pipeline(), SOURCE, directory)
-        bind_map(self.program.descriptor, create_map(MapType.ARRAY, self.attachment.label, 4))
+        add_label(self.program.descriptor, self.attachment.label)
 
     def attach(self, *ports: int) -> None:
         self.attachment.attach(self.program, {port: f"p{port}" for port in ports})

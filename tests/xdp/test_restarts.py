@@ -9,6 +9,7 @@ import pytest
 from finsy.proto import p4r
 
 from levee_xdp.errors import SwitchError
+from levee_xdp.lowering import lower
 from levee_xdp.switch import XdpSwitch, detach
 from xdp.client import (
     INSERT,
@@ -60,6 +61,11 @@ def forwards(wires: Wires, port: int = 2) -> bool:
     return wires.receive(port) == FRAME
 
 
+def program_id() -> int:
+    (link,) = json.loads(shell("ip -json link show p1"))
+    return int(link["xdp"]["prog"]["id"])
+
+
 async def state_of(client: Client) -> list[p4r.Entity]:
     return await client.read(entry("sources"), entry("routes"), group(0))
 
@@ -96,6 +102,7 @@ async def test_a_killed_switch_forwards_and_is_taken_over(wires: Wires, state_di
         process.kill()
         await process.wait()
     assert forwards(wires)
+    program = program_id()
 
     async with primary_of(state_dir, 1, 2) as (switch, client):
         assert switch.modes() == {"p1": "native", "p2": "native"}
@@ -106,6 +113,7 @@ async def test_a_killed_switch_forwards_and_is_taken_over(wires: Wires, state_di
         assert forwards(wires)
         assert await arrivals(client) == 3
     assert forwards(wires)
+    assert program_id() == program
 
     detach(state_dir)
     assert "xdp" not in shell("ip link")
@@ -146,6 +154,21 @@ async def test_an_upgrade_keeps_what_has_not_changed(wires: Wires, state_dir: Pa
 
 
 @on_event_loop
+async def test_a_new_version_runs_its_own_code_over_the_old_state(
+    wires: Wires, state_dir: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    async with primary_of(state_dir, 1, 2) as (switch, client):
+        await set_up(switch, client)
+    program = program_id()
+    monkeypatch.setattr("levee_xdp.device.lower", lambda pipeline: lower(pipeline) + "// newer")
+    async with primary_of(state_dir, 1, 2) as (switch, client):
+        assert await state_of(client) == STATE
+        switch.attach()
+    assert program_id() != program
+    assert forwards(wires)
+
+
+@on_event_loop
 async def test_state_survives_a_damaged_directory(wires: Wires, state_dir: Path) -> None:
     async with primary_of(state_dir, 1, 2) as (switch, client):
         await set_up(switch, client)
@@ -158,9 +181,24 @@ async def test_state_survives_a_damaged_directory(wires: Wires, state_dir: Path)
 
 
 @on_event_loop
+async def test_an_interface_that_is_made_again_is_attached_again(
+    wires: Wires, state_dir: Path
+) -> None:
+    async with primary_of(state_dir, 1, 2) as (switch, client):
+        await set_up(switch, client)
+        shell("ip link delete p2")
+        assert switch.modes() == {"p1": "native"}
+        await client.write(MODIFY, group(1, 2, 3))
+        wires.add(2)
+        switch.attach()
+        assert forwards(wires)
+
+
+@on_event_loop
 async def test_ports_change_while_attached(wires: Wires, state_dir: Path) -> None:
     async with primary_of(state_dir, 1, 2) as (switch, client):
         await set_up(switch, client)
+    async with primary_of(state_dir, 1, 2) as (switch, client):
         with pytest.raises(SwitchError, match="no interface 'p9'"):
             switch.set_ports({1: "p1", 2: "p9"})
         assert forwards(wires)

@@ -26,9 +26,15 @@ Config = p4r.ForwardingPipelineConfig
 
 
 class XdpPipeline(Program):
-    def __init__(self, config: Config, cache: Path, inherited: Mapping[str, Descriptor]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        cache: Path,
+        inherited: Mapping[str, Descriptor],
+        running: Descriptor | None,
+    ) -> None:
         layout, object_file = build(config, cache)
-        super().__init__(layout, object_file, inherited)
+        super().__init__(layout, object_file, inherited, running)
         self.config = config
         # The program has no memory for these, but a client may still read their defaults.
         named = {table.preamble.name for table in config.p4info.tables}
@@ -47,7 +53,7 @@ class XdpDevice:
         self._inheritance: Mapping[str, Descriptor] = {}
 
     def adopt(self, running: Descriptor) -> None:
-        """Loads the running program's config again over the same maps.
+        """Serves the running program's config from its maps.
 
         Where the config is lost, or this version lays it out differently, the switch starts with
         no pipeline, and the next one may still keep whichever maps fit.
@@ -59,7 +65,7 @@ class XdpDevice:
                 with suppress(Unsupported):
                     layout = Layout(json.loads(config.p4_device_config))
                     if all(region.kernel_name in self._inheritance for region in layout.regions):
-                        self._install(self._load(config, self._inheritance))
+                        self._install(self._load(config, self._inheritance, running))
 
     async def verify(self, config: Config) -> None:
         with _as_refusal():
@@ -83,12 +89,16 @@ class XdpDevice:
             self.pipeline.stop_watching()
         self.pipeline, self._inheritance = None, {}
 
-    def _load(self, config: Config, inherited: Mapping[str, Descriptor]) -> XdpPipeline:
-        pipeline = XdpPipeline(config, self._cache, inherited)
+    def _load(
+        self, config: Config, inherited: Mapping[str, Descriptor], running: Descriptor | None = None
+    ) -> XdpPipeline:
+        pipeline = XdpPipeline(config, self._cache, inherited, running)
+        if pipeline.descriptor is running:
+            return pipeline
         saved = config.SerializeToString(deterministic=True)
         write_whole(self._directory / f"{_label(saved)}.config", saved)
         for label in (_label(saved), self._owner):
-            libbpf.bind_map(pipeline.descriptor, libbpf.create_map(libbpf.MapType.ARRAY, label, 4))
+            libbpf.add_label(pipeline.descriptor, label)
         return pipeline
 
     def _install(self, pipeline: XdpPipeline) -> XdpPipeline:

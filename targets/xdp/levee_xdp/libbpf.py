@@ -113,6 +113,15 @@ def update(table: Descriptor, key: int, *value: int) -> None:
     _call("bpf_map_update_elem", table.fd, byref(c_uint32(key)), words, c_uint64(0))
 
 
+def lookup(table: Descriptor, key: int, words: int) -> list[int] | None:
+    value = (c_uint32 * words)()
+    try:
+        _call("bpf_map_lookup_elem", table.fd, byref(c_uint32(key)), value)
+    except FileNotFoundError:
+        return None
+    return list(value)
+
+
 def delete(table: Descriptor, key: int) -> None:
     _call("bpf_map_delete_elem", table.fd, byref(c_uint32(key)))
 
@@ -129,6 +138,15 @@ def wait_for_programs() -> None:
 def bind_map(program: Descriptor, table: Descriptor) -> None:
     """Makes a program hold a map, even one that its code does not use."""
     _call("bpf_prog_bind_map", program.fd, table.fd, None)
+
+
+def add_label(program: Descriptor, label: str) -> None:
+    """A label is an empty map, which shows among the program's maps."""
+    bind_map(program, create_map(MapType.ARRAY, label, 4))
+
+
+def open_program(number: int) -> Descriptor:
+    return Descriptor(_call("bpf_prog_get_fd_by_id", number))
 
 
 def program_name(program: Descriptor) -> str:
@@ -155,7 +173,7 @@ def attached(ifindex: int) -> tuple[Descriptor, XdpMode] | None:
         number = c_uint32()
         _call("bpf_xdp_query_id", ifindex, mode, byref(number))
         if number.value:
-            return Descriptor(_call("bpf_prog_get_fd_by_id", number)), mode
+            return open_program(number.value), mode
     return None
 
 

@@ -11,18 +11,26 @@ from levee_xdp.p4runtime.device import DigestHandler
 from levee_xdp.storage import Layout, ports
 from levee_xdp.storage.arrays import RING_SIZE, DigestShape
 from levee_xdp.storage.cells import MemoryCounter, MemoryRegister
-from levee_xdp.storage.region import Region
+from levee_xdp.storage.region import Region, kernel_name
 from levee_xdp.storage.table import MemoryTable
-from levee_xdp.wiring import DEVICE_MAPS, EGRESS_PROGRAM, Replication, Wiring
+from levee_xdp.wiring import DEVICE_MAPS, EGRESS_PROGRAM, Replication, Wiring, wired_devices
 
 PROGRAM = "levee"
 
 
 class Program:
-    """Takes over those of the `inherited` maps whose layout it shares, and creates the rest."""
+    """Takes over those of the `inherited` maps whose layout it shares, and creates the rest.
+
+    If they come from a `running` program with the same code, that one is kept too, which spares a
+    restart the verifier's time.
+    """
 
     def __init__(
-        self, layout: Layout, object_file: Path, inherited: Mapping[str, Descriptor]
+        self,
+        layout: Layout,
+        object_file: Path,
+        inherited: Mapping[str, Descriptor],
+        running: Descriptor | None = None,
     ) -> None:
         self._digests = {digest.kernel_name: digest for digest in layout.digests}
         self._readers: dict[int, RingReader] = {}
@@ -33,21 +41,18 @@ class Program:
             name: inherited.get(name) or libbpf.create_map(MapType.RINGBUF, name, 0, RING_SIZE)
             for name in self._digests
         }
-        wiring = _create(ports.WIRING)
-        given = {
-            ports.WIRING.section: wiring,
-            **{region.section: self.maps[region.kernel_name] for region in layout.regions},
-            **{digest.symbol: self.maps[digest.kernel_name] for digest in layout.digests},
-        }
-        loaded = libbpf.load(object_file, given, [PROGRAM, EGRESS_PROGRAM], DEVICE_MAPS)
-        self.descriptor = loaded[PROGRAM]
-        for table in self.maps.values():
-            libbpf.bind_map(self.descriptor, table)
+        label = kernel_name("object", object_file.name)
+        if running and label in inherited and wired_devices(inherited):
+            self.descriptor, loaded = running, inherited
+        else:
+            loaded = self._load(layout, object_file)
+            self.descriptor = loaded[PROGRAM]
+            libbpf.add_label(self.descriptor, label)
         if inherited:
             # Entries that the last writer unlinked become free below.
             libbpf.wait_for_programs()
 
-        self.wiring = Wiring(loaded, mmap(wiring.fd, ports.WIRING.size))
+        self.wiring = Wiring(loaded)
         replication = Replication(self.wiring, self._map(ports.GROUPS), self._map(ports.SESSIONS))
         self.multicast_groups, self.clone_sessions = replication.groups, replication.sessions
         self.tables = {
@@ -65,6 +70,18 @@ class Program:
             for memory in [self._map(group.region)]
             for shape in group.registers
         }
+
+    def _load(self, layout: Layout, object_file: Path) -> Mapping[str, Descriptor]:
+        wiring = _create(ports.WIRING)
+        given = {
+            ports.WIRING.section: wiring,
+            **{region.section: self.maps[region.kernel_name] for region in layout.regions},
+            **{digest.symbol: self.maps[digest.kernel_name] for digest in layout.digests},
+        }
+        loaded = libbpf.load(object_file, given, [PROGRAM, EGRESS_PROGRAM], DEVICE_MAPS)
+        for table in (wiring, *self.maps.values(), *(loaded[name] for name in DEVICE_MAPS)):
+            libbpf.bind_map(loaded[PROGRAM], table)
+        return loaded | {ports.WIRING.kernel_name: wiring}
 
     def watch_digests(self, handler: DigestHandler) -> None:
         for name, shape in self._digests.items():

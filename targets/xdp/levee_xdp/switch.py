@@ -73,8 +73,9 @@ class XdpSwitch:
     def _attach(self, ports: Mapping[int, str]) -> None:
         if self._device.pipeline is None:
             raise SwitchError("the switch has no pipeline to attach")
-        self._attachment.attach(self._device.pipeline, ports)
-        self._device.forget_other_configs()
+        with _worded("attach the switch"):
+            self._attachment.attach(self._device.pipeline, ports)
+            self._device.forget_other_configs()
 
 
 def detach(state_dir: Path) -> None:

@@ -21,15 +21,27 @@ _DEVICE_ENTRY_SIZE = 8
 _EXISTS = 1 << REPLICA_PORTS
 
 
+def wired_devices(maps: Mapping[str, Descriptor]) -> dict[int, list[int]]:
+    """The interface index and the egress program's id, for each port that has them."""
+    entries = {port: libbpf.lookup(maps["each_port"], port, 2) for port in range(NO_PORT)}
+    return {port: entry for port, entry in entries.items() if entry}
+
+
 class Wiring:
     """Fills the maps of output.h. They belong to one program, and no upgrade keeps them."""
 
-    def __init__(self, loaded: Mapping[str, Descriptor], memory: mmap) -> None:
-        self._loaded = loaded
+    def __init__(self, loaded: Mapping[str, Descriptor]) -> None:
+        """`loaded` lacks the egress program if it is running already: its devices then name it."""
+        self._loaded = dict(loaded)
+        memory = mmap(loaded[layout.WIRING.kernel_name].fd, layout.WIRING.size)
         self._ports = np.frombuffer(memory, np.uint16, offset=layout.PORTS_AT)
-        self.ifindexes: Mapping[int, int] = {}
+        self.ifindexes: dict[int, int] = {}
         self._sets: dict[int, Descriptor] = {}
-        memory[layout.BUNDLE_MARK_AT : layout.BUNDLE_MARK_AT + 8] = secrets.token_bytes(8)
+        if EGRESS_PROGRAM in loaded:
+            memory[layout.BUNDLE_MARK_AT : layout.BUNDLE_MARK_AT + 8] = secrets.token_bytes(8)
+        for port, (ifindex, program) in wired_devices(loaded).items():
+            self.ifindexes[port] = ifindex
+            self._loaded[EGRESS_PROGRAM] = libbpf.open_program(program)
 
     def connect(self, ifindexes: Mapping[int, int]) -> None:
         """Takes the interface index of each port."""
@@ -49,8 +61,10 @@ class Wiring:
             devices = libbpf.create_map(
                 MapType.DEVMAP, "port_set", _DEVICE_ENTRY_SIZE, REPLICA_PORTS
             )
-            for port in _ports_of(mask):
-                self._set_device(devices, port, self.ifindexes.get(port))
+            # An interface that has been deleted is no longer among the wired ones.
+            for port, (ifindex, _) in wired_devices(self._loaded).items():
+                if mask >> port & 1:
+                    self._set_device(devices, port, ifindex)
             libbpf.update(self._loaded["port_sets"], mask, devices.fd)
             self._sets[mask] = devices
 

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 
 from levee_xdp.errors import Unsupported
+from levee_xdp.storage import machine
 from levee_xdp.storage.region import (
     Json,
     Region,
@@ -21,11 +21,6 @@ from levee_xdp.storage.region import (
 CACHE_LINE = 64
 COUNTER_CELL = 16
 RING_SIZE = 64 * os.sysconf("SC_PAGE_SIZE")
-
-
-def possible_cpus() -> int:
-    ranges = Path("/sys/devices/system/cpu/possible").read_text()
-    return int(ranges.replace(",", "-").split("-")[-1]) + 1
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ class CounterShape:
 
     def __init__(self, counter: Json) -> None:
         self.number, self.name, self.size = counter["id"], counter["name"], counter["size"]
-        self.cpus = possible_cpus()
+        self.cpus = machine.possible_cpus()
         self.stride = align((self.size + 1) * COUNTER_CELL, CACHE_LINE)
         identity = kernel_name("counter", self.name, self.size, self.cpus)
         self.region = Region(f"counter_{self.number}_memory", self.cpus * self.stride, identity)

@@ -1,17 +1,15 @@
 """Reads the stateful objects of a BMv2 JSON pipeline, and gives each its place in memory."""
 
-import time
 from collections import defaultdict
 from importlib.resources import files
 
 from levee_xdp.errors import Unsupported
-from levee_xdp.storage import ports
-from levee_xdp.storage.arrays import CounterShape, DigestShape, RegisterGroup, possible_cpus
+from levee_xdp.storage import machine, ports
+from levee_xdp.storage.arrays import CounterShape, DigestShape, RegisterGroup
 from levee_xdp.storage.region import Json, Region
 from levee_xdp.storage.table_shape import ActionShape, InitialEntry, KeyField, TableShape
 from levee_xdp.storage.table_source import table_source
 
-_CLOCK_MONOTONIC_COARSE = 6
 _LARGEST_REGION = 2**29  # The verifier takes no larger offset.
 _MOST_MAPS = 56  # A program may use 64, and output.h needs some.
 
@@ -64,8 +62,8 @@ class Layout:
         """Everything that the lowered program calls."""
         constants = {
             **ports.C_CONSTANTS,
-            "CPUS": possible_cpus(),
-            "TICK_NS": round(time.clock_getres(_CLOCK_MONOTONIC_COARSE) * 1e9),
+            "CPUS": machine.possible_cpus(),
+            "TICK_NS": machine.tick_ns(),
         }
         return "\n".join(
             [
