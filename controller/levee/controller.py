@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
@@ -31,6 +32,8 @@ async def run(file: Path) -> None:
     deployed = deployment.resolve(file)
     for warning in deployed.config.warnings:
         log.warning("%s", warning)
+    # SQLite gives up the GIL at every row, and by default waits 5 ms to get it from a busy loop.
+    sys.setswitchinterval(0.0005)
     await Controller(file, deployed).run()
 
 

@@ -167,6 +167,9 @@ class Steward:
         is_current = installed is not None and installed.cookie == pipeline.config.cookie
         if not is_current:
             log.info("switch %s: loading the pipeline", self.site.name)
+            if installed is not None and not pipeline.keeps_state:
+                # BMv2 would forget these but keep their replicas, and send every copy twice.
+                await tables.converge_replication(session, {}, {})
             await session.install(pipeline)
             held = await tables.read(session, names)
 

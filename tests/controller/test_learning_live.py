@@ -10,6 +10,7 @@ from controller.bench import SMALL_WHITELIST, Bench, service
 from levee_lab import plan
 from levee_lab.host import Host
 from levee_lab.network import CLIENT_INTERFACE, ROUTER_TO_SERVER, SERVER_INTERFACE
+from levee_lab.protection import Target
 from levee_lab.waiting import wait_until
 
 EXPERIMENTAL = 0x88B5
@@ -72,6 +73,21 @@ def test_stations_are_learnt_move_and_cannot_be_stolen(bench: Bench) -> None:
     assert (port_of(bench, ROAMER), port_of(bench, PINNED)) == (2, 3)
     assert {ROAMER, PINNED}.intersection(inside.heard_until(MARKER)) == {ROAMER}
     assert {ROAMER, PINNED}.intersection(third.heard_until(MARKER)) == {PINNED}
+
+
+@pytest.mark.parametrize("target", [pytest.param(Target.BMV2, marks=pytest.mark.bmv2)])
+def test_a_broadcast_arrives_once_after_an_upgrade(bench: Bench) -> None:
+    third = Tap(bench, bench.plug_in("third"), "third-eth0")
+    outside = Tap(bench, bench.network.router, ROUTER_TO_SERVER)
+    outside.own(MARKER)
+    bench.configure(service())
+    bench.start()
+    bench.kill()
+    bench.configure(service(), bench.small_whitelist())
+    bench.start()
+    outside.send(plan.SERVER_GATEWAY.mac)
+    outside.send(MARKER)
+    assert len(third.heard_until(MARKER)) == 1
 
 
 def test_a_port_rewrites_addresses(bench: Bench) -> None:
