@@ -106,7 +106,8 @@ class Levee:
         status = self.status()
         if not status["protected"]:
             raise LabError(f"Levee does not protect: {'; '.join(status['problems'])}")
-        return next(service for service in status["services"] if service["name"] == name)
+        services: list[dict[str, Any]] = status["services"]
+        return next(service for service in services if service["name"] == name)
 
     def _protects(self) -> bool:
         if self.process.poll() is not None:

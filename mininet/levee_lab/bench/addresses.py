@@ -7,7 +7,10 @@ from ipaddress import IPv4Network
 import numpy as np
 
 from levee_lab import plan
-from levee_lab.bench.frames import Bytes, Numbers, big_endian
+from levee_lab.bench.frames import Bytes, Clients, Numbers, big_endian
+
+PREFIXES = 100_000
+MANY_PREFIXES = 1_000_000
 
 # Most entries are single addresses, a tenth are /24s, and the rest take every length from 20 up.
 _IPV4_LENGTHS = [32] * 187 + [24] * 22 + [n for n in range(20, 32) if n != 24]
@@ -57,6 +60,12 @@ def block_list(count: int) -> BlockList:
     _, firsts = np.unique(networks.astype(np.uint64) << 8 | lengths, return_index=True)
     chosen = np.sort(firsts)[:count]
     return BlockList(networks[chosen], lengths[chosen])
+
+
+@cache
+def senders(count: int = 200_000, seed: int = 2) -> Clients:
+    """Clients that the usual block list lets through."""
+    return Clients.at(block_list(PREFIXES).outsiders(count, seed))
 
 
 def ipv6_addresses(count: int, seed: int = 5) -> Bytes:

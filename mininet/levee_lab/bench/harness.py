@@ -33,6 +33,7 @@ class Trial:
     feeder: Feeder
     expected: Expected
     counters: Counters | None  # the subject's packet counts by outcome, if it keeps any
+    frames_a_round: int = FRAMES_A_ROUND
 
 
 class Audit:
@@ -84,14 +85,15 @@ class Audit:
                 )
 
 
-def costs(trials: Sequence[Trial], rounds: int, count: int = FRAMES_A_ROUND) -> list[list[float]]:
+def costs(trials: Sequence[Trial], rounds: int) -> list[list[float]]:
     """For each trial, the nanoseconds that a frame took in each round, less the feeder's."""
     samples: list[list[float]] = [[] for _ in trials]
     with Audit(trials) as audit:
         for trial in trials:
-            audit.run(trial, count)
+            audit.run(trial, trial.frames_a_round)
         for _ in range(rounds):
             for trial, spent in zip(trials, samples, strict=True):
+                count = trial.frames_a_round
                 feeding = trial.feeder.run_empty(count).cpu_ns
                 spent.append((audit.run(trial, count) - feeding) / count)
     return samples

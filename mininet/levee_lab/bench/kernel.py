@@ -98,8 +98,12 @@ def copy_entry(table: Descriptor, key: bytes, others: list[bytes]) -> None:
 
 def locked_bytes(descriptor: Descriptor) -> int:
     """The memory that the kernel charges for a map or a program."""
-    lines = Path(f"/proc/self/fdinfo/{descriptor.fd}").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("memlock:"))
+    return proc_number(Path(f"/proc/self/fdinfo/{descriptor.fd}"), "memlock")
+
+
+def proc_number(file: Path, field: str) -> int:
+    lines = file.read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
 
 @cache

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
 from threading import Barrier
 
 from levee_lab import website
-from levee_lab.bench import addresses, frames, harness, kernel, xdp_filter
+from levee_lab.bench import addresses, frames, harness, peers, xdp_filter
+from levee_lab.bench.addresses import MANY_PREFIXES, PREFIXES
 from levee_lab.bench.feeder import Feeder
 from levee_lab.bench.frames import ACK, Bytes, Clients, Segments
 from levee_lab.bench.harness import ANSWERED, FRAMES_A_ROUND, Audit, Expected, Trial
@@ -22,13 +22,12 @@ from levee_lab.bench.results import (
     ratios,
     typical,
 )
-from levee_lab.bench.sites import MANY_PREFIXES, PREFIXES, STRATEGY_PORTS, Site, Sites
-from levee_lab.bench.splices import Splices, engage
-from levee_xdp import libbpf
+from levee_lab.bench.sites import STRATEGY_PORTS, Site, Sites
+from levee_lab.bench.splices import engage, live_splices
 
 ROUNDS = 21
-SENDERS = 200_000
-FLOWS = 100_000
+# The floor is defined over runs this long, a fifth of whose time goes on filling its cache.
+FLOOR_FRAMES = 20_000
 
 BLOCKED = Expected("blocked", Verdict.DROP)
 # Levee lets a few unknown segments a second through, for the server to judge.
@@ -41,7 +40,7 @@ def syn(sites: Sites) -> Iterator[Result]:
 
 
 def ipv6(sites: Sites) -> Iterator[Result]:
-    syns = frames.syns(Clients.at(addresses.ipv6_addresses(SENDERS)), website.PORT)
+    syns = frames.syns(Clients.at(addresses.ipv6_addresses(2 * FRAMES_A_ROUND)), website.PORT)
     yield from _beside_ipv4(sites, [sites.usual.trial("SYN on IPv6", syns, ANSWERED)])
 
 
@@ -51,7 +50,7 @@ def vlan(sites: Sites) -> Iterator[Result]:
 
 
 def forged_ack(sites: Sites) -> Iterator[Result]:
-    site, senders = sites.usual, _senders()
+    site, senders = sites.usual, addresses.senders()
     guesses = senders.seqs[::-1]
     stamped = Segments(
         senders, website.PORT, ACK, frames.STAMPS, senders.seqs, guesses, senders.stamps, guesses
@@ -87,7 +86,7 @@ def blocked_million(sites: Sites) -> Iterator[Result]:
 
 
 def spliced(sites: Sites) -> Iterator[Result]:
-    trials = _splices(sites.usual).trials(sites.usual)
+    trials = live_splices(sites.usual).trials(sites.usual)
     for result in _in_floors(sites, trials, at_most(2)):
         yield replace(result, work=f"Spliced segment, {result.work}")
 
@@ -97,16 +96,18 @@ def strategies(sites: Sites) -> Iterator[Result]:
     for name, port in STRATEGY_PORTS.items():
         acknowledges = name not in ("auth-wrong", "auth-ttl")
         expected = ANSWERED if acknowledges else replace(ANSWERED, output=harness.turned_back)
-        trials.append(sites.usual.trial(f"{name} on XDP", frames.syns(_senders(), port), expected))
+        trials.append(
+            sites.usual.trial(f"{name} on XDP", frames.syns(addresses.senders(), port), expected)
+        )
     yield from _in_floors(sites, trials, None)
 
 
 def cores(sites: Sites) -> Iterator[Result]:
     if len(os.sched_getaffinity(0)) < 2:
         raise NotMeasurableError("this machine has one core")
-    site, syns = sites.usual, frames.syns(_senders(), website.PORT)
-    halves = [_splices(site).share(core, 2).trials(site) for core in range(2)]
-    engage(site, syns)
+    site, syns = sites.usual, frames.syns(addresses.senders(), website.PORT)
+    halves = [live_splices(site).share(core, 2).trials(site) for core in range(2)]
+    engage(site)
     pairs = {
         "SYNs": [site.trial("SYN", syns[core::2], ANSWERED) for core in range(2)],
         "spliced segments": [from_server for from_server, _ in halves],
@@ -139,7 +140,7 @@ def _joint_rate(audit: Audit, trials: Sequence[Trial]) -> float:
 
 
 def _in_floors(sites: Sites, trials: Sequence[Trial], goal: Goal | None) -> list[Result]:
-    floor = _floor(sites, frames.syns(_senders(), website.PORT))
+    floor = _floor(sites, frames.syns(addresses.senders(), website.PORT))
     unit, *costs = harness.costs([floor, *trials], sites.settings.rounds(ROUNDS))
     beside = f"floor {typical(unit)} ns"
     return [
@@ -158,14 +159,13 @@ def _beside_ipv4(sites: Sites, trials: Sequence[Trial]) -> Iterator[Result]:
 
 def _floor(sites: Sites, syns: Bytes) -> Trial:
     cache_dir = sites.settings.cache_dir
-    program = libbpf.load(kernel.build("floor", cache_dir), {}, ["least_proxy"], [])["least_proxy"]
-    subject = replace(sites.usual.subject(), program=program)
-    return Trial("floor", Feeder(syns, subject, cache_dir), ANSWERED, None)
+    subject = replace(sites.usual.subject(), program=peers.floor_program(cache_dir))
+    return Trial("floor", Feeder(syns, subject, cache_dir), ANSWERED, None, FLOOR_FRAMES)
 
 
 def _answering(site: Site, name: str, layout: str = "Linux", tags: int = 0) -> Trial:
-    syns = frames.syns(_senders(), website.PORT, layout, tags)
-    engage(site, syns)
+    syns = frames.syns(addresses.senders(), website.PORT, layout, tags)
+    engage(site)
     return site.trial(name, syns, ANSWERED)
 
 
@@ -175,13 +175,3 @@ def _dropping(site: Site, sources: Bytes) -> Trial:
 
 def _syns(sources: Bytes) -> Bytes:
     return frames.syns(Clients.at(sources), website.PORT)
-
-
-@cache
-def _senders() -> Clients:
-    return Clients.at(addresses.block_list(PREFIXES).outsiders(SENDERS))
-
-
-@cache
-def _splices(site: Site) -> Splices:
-    return Splices.open(site, Clients.at(addresses.block_list(PREFIXES).outsiders(FLOWS, seed=7)))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from levee.errors import LeveeError
 from levee_bmv2.switch import Bmv2Error
-from levee_lab.bench import packet_rows
+from levee_lab.bench import control_rows, packet_rows, traffic_rows
 from levee_lab.bench.results import Gap, Result
 from levee_lab.bench.sites import Sites
 from levee_lab.errors import LabError
@@ -19,7 +19,17 @@ ROWS: dict[str, Callable[[Sites], Iterator[Result | Gap]]] = {
     "spliced": packet_rows.spliced,
     "cores": packet_rows.cores,
     "strategies": packet_rows.strategies,
+    "strategies-bmv2": traffic_rows.strategies_on_bmv2,
+    "iperf": traffic_rows.iperf,
+    "syn-rate": traffic_rows.syn_rate,
+    "honest": traffic_rows.honest,
+    "connections": traffic_rows.connections,
+    "table-writes": control_rows.table_writes,
+    "digests": control_rows.digests,
+    "warm-start": control_rows.warm_start,
     "blocked-million": packet_rows.blocked_million,
+    "commands": control_rows.commands,
+    "memory": control_rows.memory,
 }
 
 

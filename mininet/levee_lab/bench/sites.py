@@ -14,31 +14,28 @@ from levee.control_client import ask
 from levee.state_dir import StateDir
 from levee_lab import plan, website
 from levee_lab.bench import addresses
+from levee_lab.bench.addresses import MANY_PREFIXES, PREFIXES
 from levee_lab.bench.feeder import Feeder, Subject
 from levee_lab.bench.frames import Bytes
 from levee_lab.bench.harness import Expected, Trial
 from levee_lab.bench.results import NotMeasurableError
 from levee_lab.cli import STRATEGIES
+from levee_lab.flood import SynSource
 from levee_lab.host import Host
 from levee_lab.network import OUTSIDE, Network
 from levee_lab.protection import Levee, Table, Target
 from levee_xdp import libbpf
 
-PREFIXES = 100_000
-MANY_PREFIXES = 1_000_000
 IPV6_PREFIXES = 10_000
 STRATEGY_PORTS: dict[str, int] = {name: 8001 + n for n, name in enumerate(STRATEGIES)}
 
 _PREFIXES_A_REQUEST = 50_000
 _SERVER = [plan.SERVER.ipv4, plan.SERVER.ipv6]
 WEB: Table = {"name": "web", "address": _SERVER, "ports": [website.PORT]}
-
-
-def always_on(name: str, port: int, **settings: object) -> Table:
-    return {"name": name, "address": _SERVER, "ports": [port], "mode": "always", **settings}
-
-
-EACH_STRATEGY = [always_on(name, port, strategy=name) for name, port in STRATEGY_PORTS.items()]
+EACH_STRATEGY: list[Table] = [
+    {"name": name, "address": _SERVER, "ports": [port], "mode": "always", "strategy": name}
+    for name, port in STRATEGY_PORTS.items()
+]
 
 
 @dataclass(frozen=True)
@@ -131,6 +128,9 @@ class Sites(ExitStack):
         site.block(addresses.block_list(prefixes).packed())
         return site
 
+    def serve(self, server: Host) -> None:
+        self.enter_context(website.serving(server, self.folder()))
+
     def apart(self) -> "Sites":
         """For a row whose sites must not outlast it."""
         return Sites(self.settings, self._scratch)
@@ -140,6 +140,16 @@ class Sites(ExitStack):
         site = self.levee([WEB, *EACH_STRATEGY], PREFIXES)
         site.block(addresses.ipv6_block_list(IPV6_PREFIXES))
         return site
+
+    @cached_property
+    def serving(self) -> Site:
+        """The usual site, with nginx behind it."""
+        self.serve(self.usual.network.server)
+        return self.usual
+
+    @cached_property
+    def source(self) -> SynSource:
+        return SynSource(self.folder())
 
     @cached_property
     def large(self) -> Site:

@@ -2,26 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
 
 from levee_lab import website
-from levee_lab.bench import frames
-from levee_lab.bench.frames import ACK, STAMPS, SYN, Bytes, Clients, Numbers, Parsed, Segments
+from levee_lab.bench import addresses, frames
+from levee_lab.bench.frames import ACK, STAMPS, SYN, Clients, Numbers, Parsed, Segments
 from levee_lab.bench.harness import Expected, Trial, fits
 from levee_lab.bench.kernel import Verdict
 from levee_lab.bench.results import WrongOutcomeError
 from levee_lab.bench.sites import Site
 from levee_lab.network import INSIDE, OUTSIDE
 
+FLOWS = 100_000
+
 _PAYLOAD = bytes(range(32))
 # More unanswered SYNs than any alarm would stand.
 _SYNS_TO_ENGAGE = 10_000
 
 
-def engage(site: Site, syns: Bytes) -> None:
-    site.feeder(syns[:_SYNS_TO_ENGAGE]).run(_SYNS_TO_ENGAGE)
+def engage(site: Site) -> None:
+    """Raises the alarm of the web service, which then stays engaged for some seconds."""
+    syns = frames.syns(addresses.senders(_SYNS_TO_ENGAGE), website.PORT)
+    site.feeder(syns).run(_SYNS_TO_ENGAGE)
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class Splices:
     @classmethod
     def open(cls, site: Site, clients: Clients) -> Self:
         syns = frames.syns(clients, website.PORT)
-        engage(site, syns)
+        engage(site)
         answers = Parsed(site.feeder(syns).outputs())
         numbers = np.random.default_rng(0).integers(1, 1 << 32, (2, len(clients)), np.uint32)
         splices = cls(clients, answers.seq, answers.stamps()[0], *numbers)
@@ -84,6 +89,11 @@ class Splices:
         return Segments(
             clients, website.PORT, ACK, STAMPS, *numbers, *stamps, from_server=True, payload=payload
         )
+
+
+@cache
+def live_splices(site: Site) -> Splices:
+    return Splices.open(site, addresses.senders(FLOWS, seed=7))
 
 
 def _checked(site: Site, name: str, sent: Segments, wanted: Segments, interface: str) -> Trial:
