@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import os
+import queue
 import select
 import socket
 import struct
@@ -47,7 +49,8 @@ class Switch:
         self._services = itertools.cycle(range(1, 256))
         self.wired = True
         self.program = None  # XDP's, for test runs and quick counter reads.
-        self._network = stack.enter_context(Path("/proc/thread-self/ns/net").open())
+        self._network = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
+        stack.callback(os.close, self._network)
 
         self._stub = p4r_grpc.P4RuntimeStub(channel)
         self._identity = {"device_id": 1, "election_id": U128.encode(1)}
@@ -58,8 +61,14 @@ class Switch:
             yield p4r.StreamMessageRequest(arbitration=self._identity)
             closing.wait()
 
-        self.stream = self._stub.StreamChannel(requests(), timeout=7200)
-        next(self.stream)
+        def listen():
+            with suppress(grpc.RpcError):
+                for message in self._stub.StreamChannel(requests()):
+                    self._messages.put(message)
+
+        self._messages = queue.SimpleQueue()
+        threading.Thread(target=listen, daemon=True).start()
+        self._messages.get(timeout=20)
         self._push()
 
     def _push(self):
@@ -101,7 +110,7 @@ class Switch:
     @contextmanager
     def in_network(self):
         with open("/proc/thread-self/ns/net") as home:
-            netns.setns(self._network.fileno())
+            netns.setns(self._network)
             try:
                 yield
             finally:
@@ -195,14 +204,22 @@ class Switch:
         names = self.enums["Outcome"].items()
         return Counter({name: sum(row[number][0] for row in rows) for name, number in names})
 
-    def watch(self, digest):
-        entry = {"digest_id": self.schema.digests[digest], "config": {"max_list_size": 1}}
-        self.write(p4r.Update(type=INSERT, entity={"digest_entry": entry}))
-        return lambda: self.write(p4r.Update(type=DELETE, entity={"digest_entry": entry}))
+    @contextmanager
+    def digests(self, name):
+        """Gives a function that waits for the fields of the next digest."""
+        entry = {"digest_id": self.schema.digests[name], "config": {"max_list_size": 1}}
 
-    def next_digest(self):
-        (data,) = next(self.stream).digest.data
-        return tuple(int.from_bytes(member.bitstring) for member in data.struct.members)
+        def each_digest():
+            while True:
+                digest = self._messages.get(timeout=20).digest
+                for data in digest.data if digest.digest_id == entry["digest_id"] else ():
+                    yield tuple(int.from_bytes(member.bitstring) for member in data.struct.members)
+
+        self.write(p4r.Update(type=INSERT, entity={"digest_entry": entry}))
+        try:
+            yield each_digest().__next__
+        finally:
+            self.write(p4r.Update(type=DELETE, entity={"digest_entry": entry}))
 
     def send(self, port, frame):
         self._hosts[port].send(frame)
