@@ -8,6 +8,7 @@ RUN_PACKAGES = clang-19 libbpf-dev linux-libc-dev python3-venv
 LAB_PACKAGES = curl ethtool gcc iproute2 iputils-ping libc6-dev mininet net-tools nftables nginx \
 	tcpdump
 TEST_PACKAGES = busybox-static git openssl qemu-system-x86
+BENCH_PACKAGES = apache2-utils iperf3 xdp-tools
 
 export PATH := $(PATH):/usr/sbin:/sbin
 # sudo resets PATH, on which the user may have p4c and BMv2.
@@ -22,7 +23,7 @@ $(ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recom
 $(if $(and $(filter nginx,$(1)),$(wildcard /run/systemd/system)),$(ROOT) systemctl disable --now nginx)
 endef
 
-.PHONY: demo test lint shell setup pipeline packages test-packages
+.PHONY: demo test bench lint shell setup pipeline packages test-packages
 .NOTPARALLEL:
 
 demo: setup
@@ -30,6 +31,10 @@ demo: setup
 
 test: lint test-packages .venv-shell/installed build/kernel
 	$(ROOT) .venv/bin/pytest -p no:cacheprovider $(ARGS)
+
+bench: setup
+	$(call install,$(call absent,$(BENCH_PACKAGES)))
+	@$(ROOT) .venv/bin/python -m levee_lab.bench $(ARGS)
 
 lint: setup
 	.venv/bin/ruff check
