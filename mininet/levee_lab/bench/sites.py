@@ -71,7 +71,7 @@ class Site(Levee):
 
     def configure(self, services: Sequence[Table]) -> None:
         super().configure(services)
-        if self._settings.pipeline:
+        if self._settings.pipeline and self.target is Target.XDP:
             table = f"[switch]\npipeline = {json.dumps(str(self._settings.pipeline))}"
             self.config.write_text(self.config.read_text().replace("[switch]", table))
 

@@ -26,15 +26,15 @@ def trial(sites: Sites, sources: Bytes, frames: Bytes) -> Trial:
     try:
         # It pins its maps. Each host of the lab has mounts of its own.
         switch.run("mount", "--no-mtab", "-t", "bpf", "bpf", "/sys/fs/bpf")
-        switch.run("xdp-filter", "load", "--mode", "native", "--features", "ipv4", OUTSIDE)
+        load = ("xdp-filter", "load", "--mode", "native", "--features", "ipv4", OUTSIDE)
+        # Without libxdp's dispatcher it is at its fastest, and its maps are the attached program's.
+        switch.run("env", "LIBXDP_SKIP_DISPATCHER=1", *load)
     except LabError as error:
         raise NotMeasurableError(str(error)) from None
     switch.run("xdp-filter", "ip", "--mode", "src", str(IPv4Address(first)))
 
     subject = attached(switch, OUTSIDE, multi_buffer=False)
-    listed = libbpf.program_maps(subject.program).get("filter_ipv4")
-    if listed is None:
-        raise NotMeasurableError("xdp-filter runs behind a dispatcher, which hides its maps")
+    listed = libbpf.program_maps(subject.program)["filter_ipv4"]
     # Its command takes one address at a time, which would take minutes.
     kernel.copy_entry(listed, first, others)
 
