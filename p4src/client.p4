@@ -24,6 +24,7 @@ control Fit(in headers_t hdr, inout metadata_t meta, out bool fits) {
             meta.doubted = !fits || (behind != 0 && (behind > LARGEST_WINDOW || CLOSED(meta.state)
                                                      || lease_age(meta.slot, meta.now, IDLE_LEASE) >= SECOND));
         } else {
+            SLOW_PATH;
             meta.doubted = !fits || behind != 0;
             bool acknowledges = HAS(ACK) && behind < server_next - meta.origin;
             if (phase == CALLING) {
@@ -70,6 +71,13 @@ control StillOpening(inout headers_t hdr, inout metadata_t meta) {
     }
 }
 
+control FollowClient(in headers_t hdr, inout metadata_t meta) {
+    apply {
+        meta.translate = meta.state[PHASE] == SPLICED;
+        if (HAS(FIN)) { meta.state[CLIENT_FIN] = 1; }
+    }
+}
+
 control FromClient(inout headers_t hdr, inout metadata_t meta, in bool fits) {
     apply {
         bit<4> phase = meta.state[PHASE];
@@ -81,15 +89,15 @@ control FromClient(inout headers_t hdr, inout metadata_t meta, in bool fits) {
             return;
         }
 
-        meta.translate = phase == SPLICED;
         if (HAS(RST)) {
+            meta.translate = phase == SPLICED;
             if (phase == OPENING) {
                 BreakFlow.apply(meta);
             } else if (phase == CALLING || hdr.tcp.seq - meta.server_ack <= SHORTEST_REACH) {
                 meta.state[RESET] = 1;
             }
         } else if (phase == SPLICED || phase == DIRECT) {
-            if (HAS(FIN)) { meta.state[CLIENT_FIN] = 1; }
+            FollowClient.apply(hdr, meta);
         } else if (phase == OPENING) {
             StillOpening.apply(hdr, meta);
         } else if (phase == CALLING) {

@@ -1,18 +1,20 @@
 // A cookie is 24 bits of MAC, then the client's MSS class (3), window scale (4) and SACK (1).
-// A client with timestamps also carries its exact MSS and the low bit of its first sequence
-// number, in the timestamp that it echoes.
+// A client with timestamps also carries its exact MSS, and the low bits of the epoch and of its
+// first sequence number, in the timestamp that it echoes.
 
 #define COOKIE_MAC     31:8
 #define COOKIE_OPTIONS 7:0
 #define COOKIE_MSS     7:5
 #define COOKIE_SCALE   4:1
 #define COOKIE_SACK    0:0
+#define STAMP_EPOCH    17:17
 #define STAMP_PARITY   16:16
 #define STAMP_MSS      15:0
 
 // A cookie passes in the epoch that issued it and in the next.
 const bit<8> EPOCH_SHIFT = 15;
 const time_t EPOCH       = 64w1 << EPOCH_SHIFT;
+#define EPOCH_PARITY(time) ((bit<1>)((time) >> EPOCH_SHIFT))
 
 // Cookies are checked only while some are out: in peace no segment can be mistaken for one.
 STORAGE(time_t, SERVICES) challenged_at;
@@ -94,8 +96,12 @@ control Verify(in headers_t hdr, in metadata_t meta, in keys_t keys, in bit<32> 
         bit<16> exact_mss = meta.options.timestamps ? meta.options.ts_echo[STAMP_MSS] : 0;
         bit<24> options = exact_mss ++ cookie[COOKIE_OPTIONS];
         bit<24> mac;
-        Sign.apply(hdr, meta, keys, meta.now, first_seq, options, mac);
-        if (mac != cookie[COOKIE_MAC]) {
+        time_t time = meta.now;
+        if (meta.options.timestamps && meta.options.ts_echo[STAMP_EPOCH] != EPOCH_PARITY(time)) {
+            time = time - EPOCH;
+        }
+        Sign.apply(hdr, meta, keys, time, first_seq, options, mac);
+        if (mac != cookie[COOKIE_MAC] && !meta.options.timestamps) {
             Sign.apply(hdr, meta, keys, meta.now - EPOCH, first_seq, options, mac);
         }
         valid = mac == cookie[COOKIE_MAC];

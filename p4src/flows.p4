@@ -72,6 +72,9 @@ control HashFlow(inout metadata_t meta) {
 
 const bit<64> LANES = 0x0001000100010001;
 
+#define FIRST_LANE(lanes) ((bit<2>)(((lanes & (0 - lanes)) * 0x0000000100020003) >> 48))
+#define SLOT(bucket, way) ((bit<32>)(way) * FLOW_BUCKETS + (bucket))
+
 // Compares four tags at once. The lowest bit of the result is in the first lane that matches.
 bit<64> matching_lanes(in bit<64> tags, in bit<16> tag) {
     bit<64> differences = tags ^ ((bit<64>)tag * LANES);
@@ -82,11 +85,14 @@ control Probe(inout metadata_t meta, in bit<32> bucket) {
     apply {
         bit<64> tags;
         flow_tags.read(tags, bucket);
-        bit<64> lanes = matching_lanes(tags, TAG);
-        if (lanes == 0) { return; }
-
-        bit<2> way = (bit<2>)(((lanes & (0 - lanes)) * 0x0000000100020003) >> 48);
-        meta.slot = bucket << 2 | (bit<32>)way;
+        // Most flows are in way 0. A branch lets a processor fetch that slot without waiting for
+        // the tags, and with the ways stored one after the other, few pages of memory are in use.
+        meta.slot = bucket;
+        if (tags[15:0] != TAG) {
+            bit<64> lanes = matching_lanes(tags, TAG);
+            if (lanes == 0) { return; }
+            meta.slot = SLOT(bucket, FIRST_LANE(lanes));
+        }
         bit<64> client_high;
         bit<64> client_low;
         bit<32> server;
@@ -108,7 +114,10 @@ control FindFlow(inout metadata_t meta) {
         if (!meta.known) { Probe.apply(meta, second); }
         if (!meta.known) { meta.stored_state = 0; }
         meta.state = meta.stored_state;
-        if (meta.state[PHASE] == CLAIMED) { meta.outcome = Outcome.out_of_turn; }
+        if (meta.state[PHASE] == CLAIMED) {
+            SLOW_PATH;
+            meta.outcome = Outcome.out_of_turn;
+        }
     }
 }
 

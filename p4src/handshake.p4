@@ -16,16 +16,14 @@ control Challenge(inout headers_t hdr, inout metadata_t meta, in keys_t keys) {
         bit<16> mss = ANNOUNCED_MSS;
         bool intact;
         Intact.apply(hdr, meta, intact);
-        if (!intact) {
-            meta.outcome = Outcome.bad_checksum;
-            return;
-        }
-        if (meta.fragmented || mss < SMALLEST_MSS) {
-            meta.outcome = Outcome.malformed;
+        if (!intact || meta.fragmented || mss < SMALLEST_MSS) {
+            SLOW_PATH;
+            meta.outcome = intact ? Outcome.malformed : Outcome.bad_checksum;
             return;
         }
 
-        bit<32> seq = hdr.tcp.seq ^ TOKEN;
+        FAST_PATH;
+        bit<32> seq;
         bit<32> ack = hdr.tcp.seq + 1;
         if (meta.profile[NO_TIMESTAMPS] == 1) { meta.options.timestamps = false; }
 
@@ -45,12 +43,13 @@ control Challenge(inout headers_t hdr, inout metadata_t meta, in keys_t keys) {
             time_t last;
             challenged_at.read(last, (bit<32>)meta.service);
             if (meta.now >= last + SECOND) { challenged_at.write((bit<32>)meta.service, meta.now); }
-        } else if (meta.strategy != Strategy.auth_full) {
-            ack = WRONG_ACK;
+        } else {
+            seq = hdr.tcp.seq ^ TOKEN;
+            if (meta.strategy != Strategy.auth_full) { ack = WRONG_ACK; }
         }
 
         meta.options.ts_echo = meta.options.ts_value;
-        meta.options.ts_value = 15w1 ++ hdr.tcp.seq[0:0] ++ mss;
+        meta.options.ts_value = 14w1 ++ EPOCH_PARITY(meta.now) ++ hdr.tcp.seq[0:0] ++ mss;
         meta.options.mss = OFFERED_MSS;
         if (meta.options.scale != 0) { meta.options.scale = OFFERED_SHIFT + 1; }
         if (meta.profile[NO_SACK] == 1) { meta.options.sack_ok = false; }
@@ -73,6 +72,7 @@ control CheckAnswer(inout headers_t hdr, inout metadata_t meta, in keys_t keys) 
             // Without timestamps that takes a second check, which a flood must not make Levee pay.
             if (!cookie && !meta.options.timestamps && meta.payload_length == 0
                     && STRANGER_MAY_PASS) {
+                SLOW_PATH;
                 first_seq = hdr.tcp.seq;
                 Verify.apply(hdr, meta, keys, first_seq, cookie);
             }
@@ -86,10 +86,12 @@ control CheckAnswer(inout headers_t hdr, inout metadata_t meta, in keys_t keys) 
         }
         if (!cookie && !token) { return; }
 
+        SLOW_PATH;
         bool intact;
         Intact.apply(hdr, meta, intact);
         meta.state = meta.stored_state;
-        meta.completed = intact;
+        // Once Levee has stood down, replaying a cookie must not keep it down.
+        meta.completed = intact && meta.engaged;
         if (!intact) {
             meta.outcome = Outcome.bad_checksum;
         } else if (cookie && MAY_SPLICE) {
@@ -105,7 +107,7 @@ control CheckAnswer(inout headers_t hdr, inout metadata_t meta, in keys_t keys) 
     }
 }
 
-control Handshake(inout headers_t hdr, inout metadata_t meta) {
+control Handshake(inout headers_t hdr, inout metadata_t meta, in bool begins) {
     keys_t in_use;
 
     action set_keys(bit<64> old_0, bit<64> old_1, bit<64> new_0, bit<64> new_1,
@@ -120,7 +122,7 @@ control Handshake(inout headers_t hdr, inout metadata_t meta) {
 
     apply {
         keys.apply();
-        if (FLAGS_ARE(SYN)) {
+        if (begins) {
             Challenge.apply(hdr, meta, in_use);
         } else {
             CheckAnswer.apply(hdr, meta, in_use);

@@ -11,6 +11,7 @@ const bit<16> ETHER_STACKED_TAG = 0x9100;
 const bit<8> IP_HOP_BY_HOP  = 0;
 const bit<8> IP_ICMP        = 1;
 const bit<8> IP_TCP         = 6;
+const bit<8> IP_UDP         = 17;
 const bit<8> IP_ROUTING     = 43;
 const bit<8> IP_FRAGMENT    = 44;
 const bit<8> IP_ICMPV6      = 58;
@@ -124,6 +125,10 @@ struct headers_t {
     ipv6_h                      quoted_ipv6;
     quoted_tcp_h                quoted_tcp;
     tcp_h                       tcp;
+    option_bytes_h              aligned_0;
+    option_bytes_h              aligned_1;
+    option_bytes_h              aligned_2;
+    option_bytes_h              aligned_3;
     option_bytes_h[MAX_OPTIONS] options;
     mss_h                       mss;
     sack_ok_h                   sack_ok;

@@ -1,5 +1,9 @@
 // Levee's core. A target includes this after it has defined the primitives and sizes that
 // docs/architecture.md lists, and calls Parse, Filter, Rewrite and Deparse.
+//
+// Four hints steer a target that compiles common paths on their own, and change no result:
+// FAST_PATH marks where a common path has its verdict, OWN_COPY where such paths part, ONE_COPY
+// where they can share their code again, and SLOW_PATH what none of them needs.
 
 #include "allowance.p4"
 #include "parser.p4"
@@ -23,28 +27,25 @@
 #include "handshake.p4"
 #include "rewrite.p4"
 
-#define BAD_FLAGS (HAS(SYN) ? HAS(RST | FIN) : !HAS(ACK | RST))
-
 // What arrives from outside for a protected service.
-control FromOutside(inout headers_t hdr, inout metadata_t meta) {
+control FromOutside(inout headers_t hdr, inout metadata_t meta, in bool begins, in bool fits) {
     apply {
-        if (BAD_FLAGS) {
+        if (begins ? HAS(RST | FIN) : (HAS(SYN) ? HAS(RST | FIN) : !HAS(ACK | RST))) {
+            SLOW_PATH;
+            meta.state = meta.stored_state;
             if (meta.engaged) { meta.outcome = Outcome.bad_flags; }
             return;
         }
 
-        bool syn = FLAGS_ARE(SYN);
-        bool fits = false;
-        if (meta.known) { Fit.apply(hdr, meta, fits); }
-        bool handshake = syn ? meta.engaged : !meta.known || meta.doubted;
-
+        bool handshake = begins ? meta.engaged : !meta.known || meta.doubted;
         if (meta.strategy != Strategy.cookie && (handshake || meta.completed)) {
             CheckWhitelist.apply(hdr, meta);
         }
-        if (handshake && !DECIDED) { Handshake.apply(hdr, meta); }
+        if (handshake && !DECIDED) { Handshake.apply(hdr, meta, begins); }
 
-        if (syn) {
+        if (begins) {
             if (!DECIDED) {
+                FAST_PATH;
                 meta.outcome = meta.flooded ? Outcome.would_challenge : Outcome.syn_passed;
             }
             if (meta.outcome == Outcome.syn_passed) { RememberSyn.apply(hdr, meta); }
@@ -59,22 +60,13 @@ control FromOutside(inout headers_t hdr, inout metadata_t meta) {
     }
 }
 
-control Protect(inout headers_t hdr, inout metadata_t meta) {
+// Handshakes, resets, and all that is not as it should be.
+control Examine(inout headers_t hdr, inout metadata_t meta, in bool begins, in bool fits) {
     apply {
-        Settings.apply(meta);
         profiles.read(meta.profile, PROFILE_ROW);
         ReadAlarm.apply(meta);
 
-        // A SYN from outside is judged alone: its flow, if it has one, is an older connection.
-        bool begins = hdr.tcp.isValid() && !meta.from_inside && HAS(SYN) && !HAS(ACK);
-        if (!begins) { FindFlow.apply(meta); }
-        if (DECIDED) { return; }
-
-        bit<4> phase = meta.state[PHASE];
-        if (!hdr.tcp.isValid()) {
-            if (phase == SPLICED) { TranslateQuote.apply(hdr, meta); }
-            return;
-        }
+        bit<4> phase = meta.stored_state[PHASE];
         if (phase == OPENING || phase == BROKEN || (phase == SPLICED && HAS(SYN))) {
             bool intact;
             Intact.apply(hdr, meta, intact);
@@ -87,7 +79,42 @@ control Protect(inout headers_t hdr, inout metadata_t meta) {
         if (meta.from_inside) {
             FromServer.apply(hdr, meta);
         } else {
-            FromOutside.apply(hdr, meta);
+            FromOutside.apply(hdr, meta, begins, fits);
+        }
+    }
+}
+
+control Protect(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        Settings.apply(meta);
+
+        // A SYN from outside is judged alone: its flow, if it has one, is an older connection.
+        bool begins = false;
+        if (hdr.tcp.isValid() && !meta.from_inside && hdr.tcp.flags & (SYN | ACK) == SYN) {
+            OWN_COPY;
+            begins = true;
+        } else {
+            FindFlow.apply(meta);
+            if (meta.known) { OWN_COPY; }
+        }
+        if (DECIDED) { return; }
+
+        bit<4> phase = meta.state[PHASE];
+        if (!hdr.tcp.isValid()) {
+            if (phase == SPLICED) { TranslateQuote.apply(hdr, meta); }
+            return;
+        }
+
+        // A segment in the course of a flow needs to know nothing of floods or of the server.
+        bool fits = false;
+        if (meta.known && !meta.from_inside) { Fit.apply(hdr, meta, fits); }
+        if ((phase == SPLICED || phase == DIRECT) && hdr.tcp.flags & (SYN | ACK | RST) == ACK
+                && (meta.from_inside || (fits && !meta.doubted))) {
+            FAST_PATH;
+            if (meta.from_inside) { Follow.apply(hdr, meta); } else { FollowClient.apply(hdr, meta); }
+        } else {
+            if (meta.known) { SLOW_PATH; }
+            Examine.apply(hdr, meta, begins, fits);
         }
 
         if (meta.fresh) {
@@ -101,7 +128,10 @@ control Protect(inout headers_t hdr, inout metadata_t meta) {
         } else if (meta.state != meta.stored_state && !DROPPED) {
             SaveFlow.apply(meta);
         }
-        if (meta.translate) { Translate.apply(hdr, meta); }
+        if (meta.translate) {
+            OWN_COPY;
+            Translate.apply(hdr, meta);
+        }
 
         if ((begins || meta.completed) && meta.mode != Mode.always) { FeedAlarm.apply(meta); }
     }
@@ -110,14 +140,23 @@ control Protect(inout headers_t hdr, inout metadata_t meta) {
 control Filter(inout headers_t hdr, inout metadata_t meta) {
     apply {
         Ports.apply(hdr, meta);
-        if (!DECIDED && !meta.from_inside) { Lists.apply(hdr, meta); }
+        if (DECIDED || meta.parse_failed) { SLOW_PATH; }
+        if (!DECIDED && !meta.from_inside) {
+            OWN_COPY;
+            Lists.apply(hdr, meta);
+        }
         if (!DECIDED) { Services.apply(hdr, meta); }
-        if (meta.service != 0) { Protect.apply(hdr, meta); }
+        if (meta.service != 0) {
+            Protect.apply(hdr, meta);
+        } else {
+            FAST_PATH;
+        }
 
         if (!DROPPED) {
             if (meta.reply.form == Form.back) {
                 meta.out_port = meta.in_port;
             } else {
+                if (meta.reply.form == Form.unchanged) { ONE_COPY; }
                 Forward.apply(hdr, meta);
             }
         }

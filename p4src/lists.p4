@@ -22,11 +22,11 @@ control Lists(in headers_t hdr, inout metadata_t meta) {
     apply {
         if (hdr.ipv4.isValid()) {
             if (blocked4.apply().hit) {
-                if (!allowed4.apply().hit) { meta.outcome = Outcome.blocked; }
+                if (!allowed4.apply().hit) { meta.outcome = Outcome.blocked; FAST_PATH; }
             }
         } else if (hdr.ipv6.isValid() && !IS_NEIGHBOUR_DISCOVERY) {
             if (blocked6.apply().hit) {
-                if (!allowed6.apply().hit) { meta.outcome = Outcome.blocked; }
+                if (!allowed6.apply().hit) { meta.outcome = Outcome.blocked; FAST_PATH; }
             }
         }
     }

@@ -2,7 +2,7 @@
 
 typedef bit<9>  port_t;
 typedef bit<8>  service_t;  // 0 stands for no service
-typedef bit<64> sum_t;      // of 32-bit words, for a checksum
+typedef bit<48> sum_t;      // of 32-bit words, for a checksum
 typedef bit<64> time_t;     // milliseconds; stored in 48 bits
 
 const bit<32> SERVICES = 256;

@@ -8,14 +8,57 @@
     meta.options_sum = meta.options_sum + (sum_t)packet.lookahead<bit<(32 * n)>>()[31:0]; \
     transition next; \
 }
-#define TIMESTAMPS_SUM(lead) ((sum_t)(lead) + (sum_t)OPTION_TIMESTAMPS \
-    + (sum_t)meta.options.ts_value + (sum_t)meta.options.ts_echo)
+
+// Stacks pad their options to whole words, and those can be read a word at a time, in any order.
+#define TAKE_WORDS(n, words, rest_of_sum) \
+    packet.extract(hdr.aligned_##n, 32 * words); \
+    words_left = words_left - words; \
+    meta.options_sum = meta.options_sum + (sum_t)word + rest_of_sum
+#define ALIGNED_OPTION(n, next) \
+    state word_##n { transition select(words_left) { 0: accept; default: peek_##n; } } \
+    state peek_##n { \
+        word = packet.lookahead<bit<32>>(); \
+        transition select(word) { \
+            OPTION_TWO_NOPS ++ OPTION_TIMESTAMPS: room_for_timestamps_##n; \
+            OPTION_MSS ++ 16w0 &&& 0xffff0000: mss_##n; \
+            OPTION_NOP ++ OPTION_SCALE ++ 8w0 &&& 0xffffff00: scale_##n; \
+            OPTION_SACK_OK ++ OPTION_TIMESTAMPS: sack_ok_before_timestamps_##n; \
+            OPTION_TWO_NOPS ++ OPTION_SACK_OK: sack_ok_##n; \
+            OPTION_SACK_OK ++ 16w0: sack_ok_before_end_##n; \
+            default: any_options; \
+        } \
+    } \
+    state mss_##n { meta.options.mss = word[15:0]; TAKE_WORDS(n, 1, 0); transition next; } \
+    state scale_##n { meta.options.scale = SCALE(word[7:0]); TAKE_WORDS(n, 1, 0); transition next; } \
+    state sack_ok_##n { meta.options.sack_ok = true; TAKE_WORDS(n, 1, 0); transition next; } \
+    state sack_ok_before_end_##n { \
+        transition select(words_left) { 1: sack_ok_##n; default: any_options; } \
+    } \
+    state sack_ok_before_timestamps_##n { \
+        meta.options.sack_ok = true; \
+        transition room_for_timestamps_##n; \
+    } \
+    state room_for_timestamps_##n { \
+        transition select(words_left) { 1: any_options; 2: any_options; default: timestamps_##n; } \
+    } \
+    state timestamps_##n { \
+        meta.options.timestamps = true; \
+        meta.options.ts_echo = packet.lookahead<bit<96>>()[31:0]; \
+        meta.options.ts_value = packet.lookahead<bit<64>>()[31:0]; \
+        TAKE_WORDS(n, 3, (sum_t)meta.options.ts_value + (sum_t)meta.options.ts_echo); \
+        transition next; \
+    }
+
+// The shift plus one, where any shift past 14 counts as 14 (RFC 7323).
+#define SCALE(shift) ((scale_t)(shift |+| 0xf1))
 
 parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     bit<16> ether_type;
     bit<16> length;
     bit<16> extension_length;
     bit<16> extension_start;
+    bit<4>  words_left;     // of options
+    bit<32> word;
     bit<16> option;         // its kind and length
     bit<16> option_length;
     bit<16> left;           // option bytes still to read
@@ -40,6 +83,7 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state extra_tag {
+        SLOW_PATH;
         ether_type = packet.lookahead<bit<32>>()[15:0];
         packet.extract(hdr.extra_tags.next, 32);
         meta.link_length = meta.link_length + 4;
@@ -47,6 +91,7 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state ipv4 {
+        OWN_COPY;
         packet.extract(hdr.ipv4);
         meta.protocol = hdr.ipv4.protocol;
         length = (bit<16>)hdr.ipv4.words << 2;
@@ -56,6 +101,7 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state ipv4_options {
+        SLOW_PATH;
         packet.extract(hdr.ipv4_options, (bit<32>)(length - 20) << 3);
         transition ipv4_payload;
     }
@@ -71,6 +117,7 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state first_fragment {
+        SLOW_PATH;
         meta.fragmented = true;
         transition tcp;
     }
@@ -82,13 +129,15 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state ipv6 {
+        OWN_COPY;
         packet.extract(hdr.ipv6);
         meta.protocol = hdr.ipv6.protocol;
         meta.payload_length = hdr.ipv6.length;
-        transition select(meta.protocol) { IP_TCP: tcp; default: ipv6_payload; }
+        transition select(meta.protocol) { IP_TCP: tcp; IP_UDP: accept; default: ipv6_payload; }
     }
 
     state ipv6_payload {
+        SLOW_PATH;
         transition select(meta.protocol) {
             IP_TCP: tcp;
             IP_ICMPV6: icmp;
@@ -121,6 +170,7 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state icmp {
+        SLOW_PATH;
         packet.extract(hdr.icmp);
         transition select(meta.protocol, hdr.icmp.kind) {
             (IP_ICMP, 3): quoted_ipv4;
@@ -151,34 +201,25 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state tcp {
+        OWN_COPY;
         packet.extract(hdr.tcp);
         length = (bit<16>)hdr.tcp.words << 2;
         verify(length >= 20 && meta.payload_length >= length, error.HeaderTooShort);
         meta.payload_length = meta.payload_length - length;
-        left = length - 20;
-        transition select(hdr.tcp.words) {
-            5: accept;
-            8: three_words;
-            10: sum_5; 11: sum_6; 6: sum_1; 7: sum_2; 9: sum_4;
-            12: sum_7; 13: sum_8; 14: sum_9; default: sum_10;
-        }
+        words_left = hdr.tcp.words - 5;
+        transition word_0;
     }
 
-    // Nearly every data segment has the layout of RFC 7323, appendix A.
-    state three_words {
-        transition select(packet.lookahead<bit<32>>()) {
-            OPTION_TWO_NOPS ++ OPTION_TIMESTAMPS: aligned_timestamps;
-            default: sum_3;
-        }
-    }
+    ALIGNED_OPTION(0, word_1) ALIGNED_OPTION(1, word_2)
+    ALIGNED_OPTION(2, word_3) ALIGNED_OPTION(3, any_options)
 
-    state aligned_timestamps {
-        meta.options.timestamps = true;
-        meta.options.ts_value = packet.lookahead<bit<64>>()[31:0];
-        meta.options.ts_echo = packet.lookahead<bit<96>>()[31:0];
-        meta.options_sum = TIMESTAMPS_SUM(OPTION_TWO_NOPS);
-        packet.extract(hdr.options.next, 96);
-        transition accept;
+    // Whatever is left is summed, from its last word to its first, and then read byte by byte.
+    state any_options {
+        left = (bit<16>)words_left << 2;
+        transition select(words_left) {
+            0: accept; 1: sum_1; 2: sum_2; 3: sum_3; 4: sum_4; 5: sum_5;
+            6: sum_6; 7: sum_7; 8: sum_8; 9: sum_9; default: sum_10;
+        }
     }
 
     SUM_WORD(10, sum_9) SUM_WORD(9, sum_8) SUM_WORD(8, sum_7) SUM_WORD(7, sum_6)
@@ -234,8 +275,7 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state scale {
-        // The shift plus one, where any shift past 14 counts as 14 (RFC 7323).
-        meta.options.scale = (scale_t)(packet.lookahead<bit<24>>()[7:0] |+| 0xf1);
+        meta.options.scale = SCALE(packet.lookahead<bit<24>>()[7:0]);
         transition take_option;
     }
 

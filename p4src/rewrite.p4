@@ -1,5 +1,15 @@
 // Egress: writes the options, lengths and checksums of what ingress translated or composed.
 
+control DropReceivedOptions(inout headers_t hdr) {
+    apply {
+        hdr.aligned_0.setInvalid();
+        hdr.aligned_1.setInvalid();
+        hdr.aligned_2.setInvalid();
+        hdr.aligned_3.setInvalid();
+        hdr.options.pop_front(MAX_OPTIONS);
+    }
+}
+
 // Fills what is left of the old option space with end-of-list bytes. Keeping a header's length
 // spares the switch from moving bytes, and keeps fragments in place.
 control Pad(inout headers_t hdr, in bit<4> words) {
@@ -15,7 +25,8 @@ control Pad(inout headers_t hdr, in bit<4> words) {
 
 #define WRITE_TIMESTAMPS(lead) { \
     hdr.timestamps = { lead, OPTION_TIMESTAMPS, meta.options.ts_value, meta.options.ts_echo }; \
-    sum = sum + TIMESTAMPS_SUM(lead); \
+    sum = sum + (sum_t)(lead) + (sum_t)OPTION_TIMESTAMPS \
+        + (sum_t)meta.options.ts_value + (sum_t)meta.options.ts_echo; \
 }
 #define WRITE_SACK(block) { \
     hdr.block = { meta.options.block[63:32], meta.options.block[31:0] }; \
@@ -33,6 +44,7 @@ control WriteTranslated(inout headers_t hdr, in metadata_t meta) {
         }
 
         if (meta.options.sack_blocks != 0 && room >= 3) {
+            OWN_COPY;
             // A sender that packs its options without no-ops loses its last block.
             bit<4> blocks = (bit<4>)meta.options.sack_blocks;
             if (blocks > (room - 1) >> 1) { blocks = (room - 1) >> 1; }
@@ -47,7 +59,7 @@ control WriteTranslated(inout headers_t hdr, in metadata_t meta) {
 
         // Adjusted, not made anew (RFC 1624), so a damaged segment stays recognisable.
         CHECKSUM(hdr.tcp.checksum, sum, hdr.tcp.seq, hdr.tcp.ack, hdr.tcp.window);
-        hdr.options.pop_front(MAX_OPTIONS);
+        DropReceivedOptions.apply(hdr);
         Pad.apply(hdr, room);
     }
 }
@@ -143,7 +155,7 @@ control WriteComposed(inout headers_t hdr, inout metadata_t meta) {
         SumSegment.apply(hdr, options_sum, checksum);
         hdr.tcp.checksum = checksum;
 
-        hdr.options.pop_front(MAX_OPTIONS);
+        DropReceivedOptions.apply(hdr);
         Pad.apply(hdr, padded_words - words);
         TRUNCATE((bit<32>)meta.link_length + (bit<32>)ip_length);
     }

@@ -19,7 +19,7 @@ control ServerSynAck(inout headers_t hdr, inout metadata_t meta) {
     apply {
         bit<4> phase = meta.state[PHASE];
         bit<32> origin = 0;
-        bool repeated = false;
+        bool same_number = false;
         bool answers_levee = false;
         if (meta.known) {
             bit<32> seq_shift;
@@ -27,10 +27,11 @@ control ServerSynAck(inout headers_t hdr, inout metadata_t meta) {
             flow_origin.read(origin, meta.slot);
             flow_seq_shift.read(seq_shift, meta.slot);
             flow_server_ack.read(server_ack, meta.slot);
-            repeated = hdr.tcp.seq + seq_shift == origin && !CLOSED(meta.state);
+            same_number = hdr.tcp.seq + seq_shift == origin;
             answers_levee = hdr.tcp.ack == server_ack;
         }
 
+        bool repeated = same_number && !CLOSED(meta.state);
         bool joins = phase == OPENING && answers_levee;
         bool believe_smaller_mss = false;
         bit<2> offered = 0;
@@ -51,7 +52,7 @@ control ServerSynAck(inout headers_t hdr, inout metadata_t meta) {
         } else if (phase == SPLICED && answers_levee && !CLOSED(meta.state)) {
             // The second SYN drew a second number, and the first is already in use.
             meta.outcome = Outcome.out_of_turn;
-        } else if (phase == BROKEN && answers_levee && meta.engaged) {
+        } else if (phase == BROKEN && answers_levee && same_number && meta.engaged) {
             ResetSender.apply(hdr, meta, Outcome.reset);
         } else if (repeated) {
             // Its SYN got in before the alarm, and would hold a place in the backlog for a minute.
@@ -79,6 +80,7 @@ control Follow(in headers_t hdr, inout metadata_t meta) {
         flow_server_next.read(server_next, meta.slot);
         flow_reach.read(reach, meta.slot);
 
+        meta.translate = meta.state[PHASE] == SPLICED;
         // Any other segment takes a reset back: the server did not accept it.
         meta.state[RESET] = hdr.tcp.flags[2:2];
         if (FLAGS_ARE(ACK) || FLAGS_ARE(ACK | FIN)) {
@@ -105,7 +107,6 @@ control FromServer(inout headers_t hdr, inout metadata_t meta) {
             BeginDirect.apply(hdr, meta, CALLING);
         } else if (meta.known && phase != OPENING && phase != BROKEN) {
             Follow.apply(hdr, meta);
-            meta.translate = phase == SPLICED;
         } else if (HAS(RST)) {
             LearnProfile.apply(hdr, meta, 0, false);
             if (phase == OPENING) {

@@ -39,6 +39,7 @@ control Settings(inout metadata_t meta) {
             clock_offset.read(cell, 0);
             bit<48> own = (bit<48>)meta.uptime + cell[63:16];
             if (cell[15:0] != meta.now[15:0] || own < (bit<48>)meta.now) {
+                SLOW_PATH;
                 // Catch up at once, but give a lead back only slowly: time must not jump back.
                 own = own <= (bit<48>)meta.now ? (bit<48>)meta.now : own - 1;
                 clock_offset.write(0, (own - (bit<48>)meta.uptime) ++ meta.now[15:0]);

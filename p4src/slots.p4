@@ -3,55 +3,71 @@
 // No source takes more of a bucket, so none can fill the table or shut another out.
 const bit<64> SLOTS_PER_SOURCE = 2;
 
+const bit<32> BEGINNINGS = 4096;
+STORAGE(bit<64>, BEGINNINGS) flows_begun;
+
 struct survey_t {
     bit<16> source;
     bit<64> live;
     bit<64> own;     // live flows of this packet's source
-    bit<64> oldest;  // the end of the earliest lease, then its way
+    bit<64> free;    // a lane for each way
 }
 
 // Free of branches, whose combinations would exhaust the eBPF verifier.
 #define IS_LESS(a, b) (((a) - (b)) >> 63)
 
-@hidden action survey_slot(in time_t now, in bit<32> slot, inout survey_t survey) {
+@hidden action survey_slot(in time_t now, in bit<32> bucket, in bit<2> way,
+                           inout survey_t survey) {
     bit<64> lease;
-    flow_lease.read(lease, slot);
+    flow_lease.read(lease, SLOT(bucket, way));
     bit<64> live = IS_LESS(now, lease >> 16);
     survey.live = survey.live + live;
     survey.own = survey.own + (live & IS_LESS((bit<64>)(lease[15:0] ^ survey.source), 1));
-    bit<64> rank = (lease >> 16) << 2 | (bit<64>)(slot & 3);
-    survey.oldest = survey.oldest + (rank - survey.oldest) * IS_LESS(rank, survey.oldest);
+    survey.free = survey.free | (live ^ 1) << ((bit<8>)way << 4);
 }
 
-// Gives a bucket's load, which is 4 if this flow cannot go there, and its longest unused slot.
+// Gives a bucket's load, which is 4 if this flow cannot go there, and its first free slot.
 control Survey(in metadata_t meta, in bit<32> bucket, out bit<64> load, out bit<32> slot) {
     apply {
-        survey_t survey = { SOURCE_HASH, 0, 0, 64w1 << 62 };
-        survey_slot(meta.now, bucket << 2, survey);
-        survey_slot(meta.now, bucket << 2 | 1, survey);
-        survey_slot(meta.now, bucket << 2 | 2, survey);
-        survey_slot(meta.now, bucket << 2 | 3, survey);
+        survey_t survey = { SOURCE_HASH, 0, 0, 0 };
+        survey_slot(meta.now, bucket, 0, survey);
+        survey_slot(meta.now, bucket, 1, survey);
+        survey_slot(meta.now, bucket, 2, survey);
+        survey_slot(meta.now, bucket, 3, survey);
         bit<64> tags;
         flow_tags.read(tags, bucket);
         load = survey.own >= SLOTS_PER_SOURCE || matching_lanes(tags, TAG) != 0 ? 4 : survey.live;
-        slot = bucket << 2 | (bit<32>)survey.oldest[1:0];
+        slot = SLOT(bucket, FIRST_LANE(survey.free));
     }
 }
 
 // Stores the flow that this packet begins, in place of an older one of the same name or in a
 // free slot. `meta.known` then tells whether there was room.
 control BeginFlow(in headers_t hdr, inout metadata_t meta) {
+    bool first = true;
+
     @hidden action atomic_tag() {
-        bit<8> shift = (bit<8>)(meta.slot & 3) << 4;
+        bit<8> shift = (bit<8>)(meta.slot / FLOW_BUCKETS) << 4;
         bit<64> tags;
-        flow_tags.read(tags, meta.slot >> 2);
-        flow_tags.write(meta.slot >> 2,
+        flow_tags.read(tags, meta.slot & (FLOW_BUCKETS - 1));
+        flow_tags.write(meta.slot & (FLOW_BUCKETS - 1),
                         (tags & ~(64w0xffff << shift)) | ((bit<64>)TAG << shift));
+    }
+
+    // Two cores that both miss one flow would give it two slots, so the second to come gives way.
+    @hidden action atomic_announce() {
+        bit<32> row = (bit<32>)meta.spread[23:0] & (BEGINNINGS - 1);
+        bit<64> own = meta.spread ^ (bit<64>)meta.origin ^ (bit<64>)WINDOW(meta.now);
+        bit<64> latest;
+        flows_begun.read(latest, row);
+        flows_begun.write(row, own);
+        first = latest != own;
     }
 
     apply {
         bit<64> lease = 0;
-        if (!meta.known) {
+        if (!meta.known) { atomic_announce(); }
+        if (!meta.known && first) {
             bit<64> load;
             bit<32> slot;
             Survey.apply(meta, FIRST_BUCKET, load, slot);
@@ -74,7 +90,7 @@ control BeginFlow(in headers_t hdr, inout metadata_t meta) {
 
         meta.known = true;
         bool won = false;
-        if (lease >> 16 <= meta.now) { Claim.apply(meta, won); }
+        if (first && lease >> 16 <= meta.now) { Claim.apply(meta, won); }
         if (!won) {
             // A direct flow can be adopted later, but a splice must not open unrecorded.
             if (meta.state[PHASE] == OPENING) { meta.outcome = Outcome.out_of_turn; }

@@ -36,11 +36,18 @@ control Stranger(inout headers_t hdr, inout metadata_t meta) {
         if (STRICT) {
             bit<16> passed = strangers_passed(meta.service, meta.now);
             if (HAS(SYN) || passed >= meta.unknown_budget) {
-                meta.outcome = FLAGS_ARE(ACK) ? Outcome.bad_cookie : Outcome.unknown_dropped;
+                FAST_PATH;
+                meta.outcome = Outcome.unknown_dropped;
+                if (FLAGS_ARE(ACK)) {
+                    OWN_COPY;
+                    meta.outcome = Outcome.bad_cookie;
+                }
                 return;
             }
+            SLOW_PATH;
             unknown_spent.write((bit<32>)meta.service, WINDOW(meta.now) ++ (passed + 1));
         }
+        SLOW_PATH;
         meta.outcome = Outcome.unknown_passed;
         if (HAS(SYN | RST)) { return; }
 

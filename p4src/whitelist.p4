@@ -9,8 +9,15 @@ STORAGE(time_t, BLOOM_CELLS) bloom_cells;
 
 const bit<32> SYN_ALLOWANCES = 16384;
 STORAGE(bit<64>, SYN_ALLOWANCES) syn_allowances;
+STORAGE(bit<64>, SYN_ALLOWANCES) bloom_allowances;
+const bit<16> SYNS_PER_WINDOW          = 8;
+const bit<16> BYPASSED_SYNS_PER_WINDOW = 128;
+const bit<16> BLOOM_PROOFS_PER_WINDOW  = 2;
 
 #define BLOOM_ROW(n) ((bit<32>)(spread >> (21 * n)) & (BLOOM_CELLS - 1))
+// All the proofs of one IPv4 address or subnet, or of one IPv6 /64, share a row.
+#define ALLOWANCE_ROW ((bit<32>)((((proof.client_high == 0 ? proof.client_low : proof.client_high) \
+    ^ meta.salt) + ((bit<64>)meta.service << 40)) * GOLDEN >> 48) & (SYN_ALLOWANCES - 1))
 #define PROOF_ROW ((bit<32>)(spread >> 40) & (RECENT_PROOFS - 1))
 #define PROOF_STEP(time) ((bit<24>)((time) >> 8))
 
@@ -73,7 +80,10 @@ control CheckWhitelist(in headers_t hdr, inout metadata_t meta) {
             bloom_cells.read(third, BLOOM_ROW(2));
             meta.whitelisted = first > meta.now && second > meta.now && third > meta.now;
             // Only an ended handshake renews: forged SYNs must not keep the filter full.
-            if (meta.whitelisted && meta.completed) { RenewBloom.apply(meta, spread); }
+            if (meta.whitelisted && meta.completed) {
+                SLOW_PATH;
+                RenewBloom.apply(meta, spread);
+            }
         } else if (!whitelist.apply().hit) {
             bit<64> cell;
             recent_proofs.read(cell, PROOF_ROW);
@@ -84,10 +94,12 @@ control CheckWhitelist(in headers_t hdr, inout metadata_t meta) {
         // Past its allowance a source is challenged again, and then spliced, which it never
         // notices. Where no splice can work, the allowance must also fit a busy proxy.
         if (meta.whitelisted && FLAGS_ARE(SYN)) {
-            bit<32> row = (bit<32>)spread & (SYN_ALLOWANCES - 1);
+            SLOW_PATH;
+            bit<32> row = ALLOWANCE_ROW;
             bit<64> cell;
             syn_allowances.read(cell, row);
-            if (SPENT(cell, meta.now) < (meta.profile[BYPASSED] == 1 ? 16w128 : 16w8)) {
+            bit<16> most = meta.profile[BYPASSED] == 1 ? BYPASSED_SYNS_PER_WINDOW : SYNS_PER_WINDOW;
+            if (SPENT(cell, meta.now) < most) {
                 syn_allowances.write(row, SPEND(cell, meta.now));
                 meta.outcome = Outcome.syn_passed;
             }
@@ -101,7 +113,13 @@ control AddToWhitelist(in headers_t hdr, in metadata_t meta) {
         bit<64> spread;
         Scoped.apply(hdr, meta, proof, spread);
         if (meta.bloom == 1) {
-            RenewBloom.apply(meta, spread);
+            // One source with many addresses or ports must not fill the filter.
+            bit<64> cell;
+            bloom_allowances.read(cell, ALLOWANCE_ROW);
+            if (SPENT(cell, meta.now) < BLOOM_PROOFS_PER_WINDOW) {
+                bloom_allowances.write(ALLOWANCE_ROW, SPEND(cell, meta.now));
+                RenewBloom.apply(meta, spread);
+            }
         } else {
             recent_proofs.write(PROOF_ROW, PROOF_STEP(meta.now + PROOF_COVER) ++ spread[39:0]);
             DIGEST(proof_t, proof);

@@ -9,4 +9,9 @@ const bit<32> RECENT_PROOFS = 16384;
 const bit<32> BLOOM_CELLS   = 65536;
 const bit<32> FLOW_BUCKETS  = 8192;
 
+#define OWN_COPY
+#define ONE_COPY
+#define FAST_PATH
+#define SLOW_PATH
+
 #include "v1model_switch.p4"

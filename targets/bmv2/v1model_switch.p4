@@ -52,7 +52,7 @@ control SwitchIngress(inout headers_t hdr, inout metadata_t meta,
 
         if (DROPPED) {
             mark_to_drop(standard);
-        } else if (meta.out_port != 0) {
+        } else if (meta.reply.form == Form.back || meta.out_port != 0) {
             standard.egress_spec = meta.out_port;
         } else {
             standard.mcast_grp = meta.flood_group;

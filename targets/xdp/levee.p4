@@ -9,4 +9,10 @@ const bit<32> RECENT_PROOFS = 131072;
 const bit<32> BLOOM_CELLS   = 1048576;
 const bit<32> FLOW_BUCKETS  = 524288;
 
+// The lowering reads these messages as hints.
+#define OWN_COPY  log_msg("hint: fork")
+#define ONE_COPY  log_msg("hint: join")
+#define FAST_PATH log_msg("hint: fast")
+#define SLOW_PATH log_msg("hint: slow")
+
 #include "../bmv2/v1model_switch.p4"

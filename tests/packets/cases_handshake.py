@@ -107,7 +107,10 @@ FULL = {"scale": 7, "sack": True, "timestamps": True}
 FULL_REPLY = S + T(STAMP, 111) + N + W(9)
 MPTCP = b"\x1e\x04\x01\x01"
 DEFAULT_MSS = Late(lambda place: 536 if place.is_ipv4 else 1220)
-LATE_SYN_ACK = SYN_ACK.but(seq=cookie(X, 1460, **FULL, at=EPOCH, key=NEXT_KEY))
+LATE_SYN_ACK = syn_ack(
+    cookie(X, 1460, **FULL, at=EPOCH, key=NEXT_KEY),
+    ETHERNET_MSS + S + T(STAMP | 2 << 16, 111) + N + W(9),
+)
 
 CASES = [
     case("a SYN gets a cookie and no further", CHALLENGE),

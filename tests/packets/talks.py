@@ -10,7 +10,7 @@ LEVEE = 255  # The hop limit of what Levee sends back.
 
 
 def stamp(mss, first_seq=X):
-    return 2 << 16 | first_seq % 2 << 16 | mss
+    return 4 << 16 | first_seq % 2 << 16 | mss
 
 
 def stamps(value, echo, padding=0):

@@ -33,7 +33,7 @@ def _without_source(node: dict[str, Any]) -> dict[str, Any]:
 def compile_p4(source: Path, into: Path) -> None:
     """Writes the pipeline and its P4Info, with no trace of the files that they came from."""
     into.mkdir(parents=True, exist_ok=True)
-    outputs = ["-o", into / PIPELINE, "--p4runtime-files", into / P4INFO]
+    outputs: list[str | Path] = ["-o", into / PIPELINE, "--p4runtime-files", into / P4INFO]
     subprocess.run(["p4c-bm2-ss", *outputs, source.name], cwd=source.parent, check=True)
     pipeline = json.loads((into / PIPELINE).read_text(), object_hook=_without_source)
     (into / PIPELINE).write_text(json.dumps(pipeline, separators=(",", ":")) + "\n")

@@ -1,7 +1,7 @@
 """Lowers egress-to-egress clones of short packets, with the metadata that they keep."""
 
 from levee_xdp.errors import Unsupported
-from levee_xdp.lowering import memory
+from levee_xdp.lowering import memory, values
 from levee_xdp.lowering.actions import Actions
 from levee_xdp.lowering.headers import Field, Json
 from levee_xdp.lowering.scope import Scope
@@ -22,8 +22,9 @@ def kept_fields(actions: Actions, egress_calls: list[Json]) -> list[Field] | Non
         raise Unsupported("clones, other than of truncated packets with one field list")
     if (number := lists.pop()) is None:
         return []
-    elements = actions.numbered("field_lists", {"value": number})["elements"]
-    return [actions.scope.target(element) for element in elements]
+    return [
+        actions.scope.target(each) for each in actions.numbered("field_lists", number)["elements"]
+    ]
 
 
 def _places(kept: list[Field]) -> list[tuple[Field, int, int]]:
@@ -40,16 +41,16 @@ def kept_bytes(kept: list[Field]) -> int:
     return sum(width for _, _, width in _places(kept)) // 8
 
 
-def pack(scope: Scope, kept: list[Field], main_ports: str) -> list[str]:
-    size = kept_bytes(kept)
-    lines = [
-        f"if (UNLIKELY(clone_to) && !make_bundle(ctx, {main_ports}, clone_to, {size})) {{",
-        "cursor = packet_start(ctx) + BUNDLE_BYTES;",
-        f"if (!within(cursor, {size}, packet_end(ctx))) return XDP_DROP;",
-    ]
-    for field, offset, width in _places(kept):
-        lines += memory.store("cursor", offset, width, scope.load(field))
-    return [*lines, "return send_bundle(ctx); }"]
+def send_both(scope: Scope, kept: list[Field], main_ports: str) -> None:
+    code, size = scope.code, kept_bytes(kept)
+    ports = code.get("clone_to", 32)
+    made = values.narrow(f"(u64)!make_bundle(ctx, {main_ports}, {ports.scalar}, {size})", 1)
+    for _ in code.when(values.both(values.unlikely(values.is_set(ports)), made)):
+        code.move_cursor("cursor = packet_start(ctx) + BUNDLE_BYTES;")
+        code.say(f"if (!within(cursor, {size}, packet_end(ctx))) return XDP_DROP;")
+        for field, offset, width in _places(kept):
+            code.effect(" ".join(memory.store("cursor", offset, width, scope.load(field))))
+        code.finish("send_bundle(ctx)")
 
 
 def take_copy(kept: list[Field]) -> list[str]:
@@ -61,8 +62,6 @@ def take_copy(kept: list[Field]) -> list[str]:
     ]
 
 
-def unpack(scope: Scope, kept: list[Field]) -> list[str]:
-    return [
+def unpack(scope: Scope, kept: list[Field]) -> None:
+    for field, offset, width in _places(kept):
         scope.assign(field, memory.load("kept", offset, width))
-        for field, offset, width in _places(kept)
-    ]

@@ -4,85 +4,93 @@ from levee_xdp.errors import Unsupported
 from levee_xdp.lowering import values
 from levee_xdp.lowering.actions import Actions
 from levee_xdp.lowering.headers import Json, in_order, symbol
+from levee_xdp.lowering.lanes import hints_in
 from levee_xdp.lowering.values import Value
 from levee_xdp.storage import is_stored
 
 
 class Control:
-    def __init__(self, actions: Actions, name: str) -> None:
-        self.actions = actions
-        self.scope = actions.scope
+    def __init__(self, pipeline: Json, name: str) -> None:
         self.name = name
-        self.graph = next(each for each in actions.pipeline["pipelines"] if each["name"] == name)
-        self.by_id = {action["id"]: action for action in actions.pipeline["actions"]}
+        self.graph = next(each for each in pipeline["pipelines"] if each["name"] == name)
+        self._actions = {action["id"]: action for action in pipeline["actions"]}
+        self._tables = {self._label(table["name"]): table for table in self.graph["tables"]}
+        self._conditions = {self._label(each["name"]): each for each in self.graph["conditionals"]}
+        exits = {
+            label: list(table["next_tables"].values()) for label, table in self._tables.items()
+        }
+        exits |= {label: [c["true_next"], c["false_next"]] for label, c in self._conditions.items()}
+        self.successors = {label: [*map(self._label, after)] for label, after in exits.items()}
+        self._order = [label for label in in_order(self.successors) if label in exits]
+
+    def _label(self, node: str | None) -> str:
+        return f"{self.name}_at_{symbol(node)}" if node else f"{self.name}_end"
+
+    def _calls_of(self, table: Json) -> list[Json]:
+        return [call for n in table["action_ids"] for call in self._actions[n]["primitives"]]
 
     def calls(self) -> list[Json]:
-        used = {number for table in self.graph["tables"] for number in table["action_ids"]}
-        return [call for number in sorted(used) for call in self.by_id[number]["primitives"]]
+        return [call for table in self._tables.values() for call in self._calls_of(table)]
 
-    def lower(self) -> list[str]:
-        tables = {table["name"]: table for table in self.graph["tables"]}
-        conditions = {condition["name"]: condition for condition in self.graph["conditionals"]}
-        exits = {name: list(table["next_tables"].values()) for name, table in tables.items()}
-        exits |= {name: [c["true_next"], c["false_next"]] for name, c in conditions.items()}
+    def hints(self) -> dict[str, set[str]]:
+        return {label: hints_in(self._calls_of(table)) for label, table in self._tables.items()}
 
-        lines = [self._goto(self.graph["init_table"])]
-        for name in in_order({name: [*filter(None, after)] for name, after in exits.items()}):
-            lines.append(f"{self.name}_at_{symbol(name)}:;")
-            lines += self._table(tables[name]) if name in tables else self._if(conditions[name])
-        return [*lines, f"{self.name}_end:;"]
+    def lower(self, actions: Actions) -> bool:
+        """Tells whether the end can be reached."""
+        code = actions.code
+        code.jump(self._label(self.graph["init_table"]))
+        for label in self._order:
+            if not code.place(label):
+                continue
+            if condition := self._conditions.get(label):
+                test = actions.scope.value(condition["expression"])
+                code.jump(self._label(condition["true_next"]), test)
+                code.jump(self._label(condition["false_next"]))
+            else:
+                self._table(actions, self._tables[label])
+        return code.place(self._label(None))
 
-    def _goto(self, node: str | None) -> str:
-        return f"goto {self.name}_at_{symbol(node)};" if node else f"goto {self.name}_end;"
-
-    def _if(self, condition: Json) -> list[str]:
-        test = self.scope.value(condition["expression"]).scalar
-        return [
-            f"if ({test}) {self._goto(condition['true_next'])}",
-            self._goto(condition["false_next"]),
-        ]
-
-    def _table(self, table: Json) -> list[str]:
+    def _table(self, actions: Actions, table: Json) -> None:
+        code = actions.code
         if table["type"] != "simple":
             raise Unsupported("action profiles")
         if not is_stored(table):
             default = table["default_entry"]
-            action = self.by_id[default["action_id"]]
             arguments = [values.constant(int(each, 16)) for each in default["action_data"]]
-            return [*self.actions.body(action, arguments), self._after(table, action, "0")]
+            self._run(actions, table, default["action_id"], arguments, values.constant(0))
+            return
 
-        keys = ", ".join(word for key in table["key"] for word in self._key(key))
-        number = table["id"]
-        lines = [f"{{ const struct entry_{number} *entry = table_{number}({keys});"]
-        # A table's first action is its usual one, so the last needs no test.
-        for index, action_id in enumerate(table["action_ids"]):
-            action = self.by_id[action_id]
+        keys = ", ".join(word for key in table["key"] for word in _key(actions, key))
+        entry = f"ENTRY({table['id']})"
+        code.say(f"entry = table_{table['id']}({keys});")
+        for index, number in enumerate(table["action_ids"]):
             last = index == len(table["action_ids"]) - 1
-            lines.append("{" if last else f"if (entry->action == {index}) {{")
-            arguments = [
-                _argument(index, at, parameter["bitwidth"])
-                for at, parameter in enumerate(action["runtime_data"])
-            ]
-            lines += self.actions.body(action, arguments)
-            lines += [self._after(table, action, "entry->hit"), "}"]
-        return [*lines, "}"]
+            chosen = values.narrow(f"(u64)({entry}->action == {index})", 1)
+            for _ in code.when(values.constant(1) if last else chosen):
+                arguments = [
+                    _argument(f"{entry}->data.a{index}.p{at}", parameter["bitwidth"])
+                    for at, parameter in enumerate(self._actions[number]["runtime_data"])
+                ]
+                self._run(actions, table, number, arguments, values.narrow(f"{entry}->hit", 1))
 
-    def _key(self, key: Json) -> list[str]:
-        header, name = key["target"]
-        value = self.scope.value({"type": "field", "value": [header, name]})
-        width = 1 if name == "$valid$" else self.scope.field(key["target"]).width
-        if key.get("mask"):
-            value = values.bitwise("&", value, values.constant(int(key["mask"], 16)))
-        return value.words(width)
-
-    def _after(self, table: Json, action: Json, hit: str) -> str:
-        ways = table["next_tables"]
+    def _run(
+        self, actions: Actions, table: Json, number: int, arguments: list[Value], hit: Value
+    ) -> None:
+        action, ways = self._actions[number], table["next_tables"]
+        actions.body(action, arguments)
         if "__HIT__" in ways or "__MISS__" in ways:
-            return (
-                f"if ({hit}) {self._goto(ways.get('__HIT__'))} {self._goto(ways.get('__MISS__'))}"
-            )
-        return self._goto(ways[action["name"]])
+            actions.code.jump(self._label(ways.get("__HIT__")), hit)
+            actions.code.jump(self._label(ways.get("__MISS__")))
+        else:
+            actions.code.jump(self._label(ways[action["name"]]))
 
 
-def _argument(action: int, parameter: int, width: int) -> Value:
-    return Value(width, lambda word: f"(u64)entry->data.a{action}.p{parameter}_{word}")
+def _key(actions: Actions, key: Json) -> list[str]:
+    value = actions.scope.value({"type": "field", "value": key["target"]})
+    if key.get("mask"):
+        value = values.bitwise("&", value, values.constant(int(key["mask"], 16)))
+    return value.words(actions.scope.width(key["target"]))
+
+
+def _argument(member: str, width: int) -> Value:
+    return Value(width, lambda word: f"(u64){member}_{word}")

@@ -1,62 +1,82 @@
-"""Declares the variables of a lowered function."""
+"""Gives each variable of a function its home, and leaves out the stores that nothing reads.
 
-from levee_xdp.lowering.headers import Home
-from levee_xdp.lowering.liveness import analyse
-from levee_xdp.lowering.scope import Scope
+eBPF has ten registers. Left to itself, clang copies every long-lived value from one stack slot to
+another wherever paths meet, and overflows the stack. So those values get one narrow cell each in
+a frame, and only short-lived ones are left to the registers.
+"""
 
-# A variable that lives through this many meetings of paths is kept in memory.
+import re
+from collections import Counter
+from collections.abc import Collection
+
+from levee_xdp.lowering.code import POINTER, RESTART, Code, Jump, Label, store
+
+# A variable that lives through this many meetings of paths is kept in the frame.
 LONG_LIVED = 4
 
-# What the deparser needs to know, with its widths in bits.
-_BOOKKEEPING = {"reshaped": 1, "moved": 1, "removed": 16, "cut": 32, "clone_to": 32}
-_BOOKKEEPING |= {"parsed_bytes": 16, "in_port": 16, "out_port": 16, "group": 16, "dropped": 1}
+_NAME = re.compile(r"\w+")
 
 
 def members(widths: dict[str, int]) -> str:
-    """Widest first, so that there are no holes to clear."""
     ordered = sorted(widths.items(), key=lambda member: (-member[1], member[0]))
     cells = (f"u{max(8, 1 << (bits - 1).bit_length())} {name};" for name, bits in ordered)
     return " ".join(cells) or "u8 nothing;"
 
 
-def with_variables(body: list[str], scope: Scope, shared: dict[str, int]) -> list[str]:
-    """The body, after its declarations. All variables start at zero."""
-    in_place = [header.symbol for header in scope.headers.all() if header.home is Home.PACKET]
-    # Only on the stack does the verifier follow pointers, and see which of them go together.
-    pointers = [f"at_{name}" for name in in_place]
-    flags = [f"valid_{name}" for name in in_place if f"valid_{name}" in scope.widths]
+def _pruned(code: Code) -> tuple[list[str], set[str], set[str]]:
+    """The lines, their variables, and those of them that are long-lived."""
+    lines: list[str] = []
+    used: set[str] = set()
+    live: set[str] = set()
+    at_label: dict[str, set[str]] = {RESTART: set()}
+    meetings: Counter[tuple[str, str]] = Counter()
+    for item in reversed(code.items):
+        if isinstance(item, Label):
+            at_label[item.name] = live
+            lines.append(f"{item.name}:{' PATHS_MEET' * (item.ways_in > 1)};")
+            if item.ways_in > 1:
+                meetings.update((item.name.partition("_")[0], name) for name in live)
+            continue
+        if isinstance(item, Jump):
+            needed = at_label[item.target]
+            stores = [
+                store(name, item.stores[name]) for name in sorted(needed & item.stores.keys())
+            ]
+            text = " ".join([*stores, f"goto {item.target};"])
+            lines.append(f"if ({item.condition}) {{ {text} }}" if item.condition else text)
+            live = (live if item.condition else set()) | needed - item.stores.keys()
+            used |= needed & item.stores.keys()
+            reads = item.condition or ""
+        elif item.defines and item.defines not in live:
+            continue
+        else:
+            lines.append(item.text)
+            live = set() if item.ends else live - {item.defines}
+            reads = item.text.partition("=")[2] if item.defines else item.text
+        live = live | (code.widths.keys() & _NAME.findall(reads))
+        used |= live
+    return lines[::-1], used, {name for (_, name), count in meetings.items() if count >= LONG_LIVED}
 
-    widths = {name: bits for name, bits in scope.widths.items() if name not in [*shared, *flags]}
-    widths |= _BOOKKEEPING
-    liveness = analyse(body, {*widths, *pointers, *flags})
-    long_lived = {
-        name for name, count in liveness.meetings_lived_through.items() if count >= LONG_LIVED
-    }
-    held = {name: bits for name, bits in widths.items() if name in long_lived}
-    cleared = {name: bits for name, bits in held.items() if name in liveness.at_start}
-    assigned = {name: bits for name, bits in held.items() if name not in cleared}
-    stacked = dict.fromkeys(pointers, "u8 *") | dict.fromkeys(flags, "u64 ")
-    homes = {
-        **dict.fromkeys(shared, "frame->shared"),
-        **dict.fromkeys(cleared, "frame->cleared"),
-        **dict.fromkeys(assigned, "frame->assigned"),
-        **{name: "headers" for name in stacked if name in long_lived},
-    }
+
+def function_body(code: Code, shared: Collection[str], followed: Collection[str]) -> list[str]:
+    """The verifier must follow the pointers, and the `followed` flags that tell which are set."""
+    lines, used, long_lived = _pruned(code)
+    pointers = {name for name in used if name.startswith(POINTER)}
+    held = long_lived.difference(pointers, followed, shared)
+    homes = dict.fromkeys(shared, "frame->shared.") | dict.fromkeys(sorted(held), "frame->")
     return [
-        "struct {",
-        "struct shared shared;",
-        f"struct {{ {members(cleared)} }} ALIGNED(8) cleared;",
-        f"struct {{ {members(assigned)} }} assigned;",
-        "} *frame = frame_of_cpu();",
+        "{",
+        f"struct {{ struct shared shared; {members({name: code.widths[name] for name in held})} }}",
+        "*frame = frame_of_cpu();",
         '_Static_assert(sizeof *frame <= FRAME_BYTES, "too much metadata");',
-        f"struct {{ {' '.join(f'{stacked[name]}{name};' for name in stacked if name in homes)} }} headers;",
-        "CLEAR(frame->shared); CLEAR(frame->cleared); IN_MEMORY(headers);",
-        *(f"#define {name} {home}.{name}" for name, home in homes.items()),
-        *(f"u64 {name} = 0;" for name in widths if name not in homes),
-        *(f"{kind}{name};" for name, kind in stacked.items() if name not in homes),
-        *(f"{name} = absent_header;" for name in pointers if name in liveness.at_start),
-        *(f"{name} = 0;" for name in flags if name in liveness.at_start),
+        *(f"#define {name} {home}{name}" for name, home in homes.items()),
+        *(
+            f"{'u8 *' if name in pointers else 'u64 '}{name};"
+            for name in sorted(used - homes.keys())
+        ),
         "u8 *data = packet_start(ctx), *end = packet_end(ctx), *cursor = data;",
-        *(f"{line} PATHS_MEET;" if line[:-2] in liveness.meetings else line for line in body),
+        "const void *entry; long long_result; u64 step;",
+        *lines,
         *(f"#undef {name}" for name in homes),
+        "}",
     ]

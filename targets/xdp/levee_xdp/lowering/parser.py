@@ -1,15 +1,23 @@
 """Lowers the parser. Each of its loops becomes a function, which the verifier checks only once."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from levee_xdp.errors import Unsupported
 from levee_xdp.lowering import memory, values
-from levee_xdp.lowering.actions import Actions
+from levee_xdp.lowering.actions import ONE, Actions
+from levee_xdp.lowering.code import POINTER, LoopCode
 from levee_xdp.lowering.headers import Header, Headers, Home, Json, in_order, symbol
+from levee_xdp.lowering.lanes import hint_of, hints_in
 from levee_xdp.lowering.scope import Scope
+from levee_xdp.lowering.values import Value
 
 ACCEPT = None
+OFFSET = values.narrow("offset_in(cursor, data)", 16)
+_HEADER_PRIMITIVES = ("add_header", "remove_header", "assign_header")
+
+
+def label(state: str | None) -> str:
+    return f"parse_{symbol(state)}" if state else "parsed"
 
 
 @dataclass
@@ -20,11 +28,10 @@ class Loop:
     states: list[str]
     ways_in: list[str]
     ways_out: list[str | None]
-    scope: Scope
-    body: list[str]
+    code: LoopCode
 
 
-def find_loops(headers: Headers, start: str) -> list[Loop]:
+def _find_loops(headers: Headers, start: str) -> list[Loop]:
     reach = {state: headers.reachable_from(state) for state in headers.states}
     loops: list[Loop] = []
     for state in headers.states:
@@ -35,10 +42,69 @@ def find_loops(headers: Headers, start: str) -> list[Loop]:
             left = {after for s in inside for after in headers.successors(s)}
             ways_out = [ACCEPT, *(s for s in outside if s in left)]
             ways_in = [s for s in inside if s in entered]
-            loops.append(
-                Loop(f"loop_{symbol(state)}", inside, ways_in, ways_out, Scope(headers), [])
-            )
+            loops.append(Loop(f"loop_{symbol(state)}", inside, ways_in, ways_out, LoopCode()))
     return loops
+
+
+class Parser:
+    def __init__(self, pipeline: Json, headers: Headers) -> None:
+        self._headers = headers
+        self._start = pipeline["parsers"][0]["init_state"]
+        self.loops = _find_loops(headers, self._start)
+        self._looped = {state: loop for loop in self.loops for state in loop.states}
+        for each in self.loops:
+            _lower_loop(Actions(pipeline, Scope(headers, each.code)), each)
+        self._order = in_order(
+            {
+                state: [*filter(None, loop.ways_out)] if loop else headers.successors(state)
+                for state in headers.states
+                if not (loop := self._looped.get(state)) or state in loop.ways_in
+            }
+        )
+
+    def hints(self) -> dict[str, set[str]]:
+        return {
+            label(name): hints_in(
+                op["parameters"][0] for op in state["parser_ops"] if op["op"] == "primitive"
+            )
+            for name, state in self._headers.states.items()
+        }
+
+    def lower(self, actions: Actions, shared: dict[str, int]) -> None:
+        code = actions.code
+        code.jump(label(self._start))
+        for state in self._order:
+            if not code.place(label(state)):
+                continue
+            if (loop := self._looped.get(state)) is None:
+                _State(actions).lower(state)
+                continue
+            passed = {name: width for name, width in shared.items() if name in loop.code.widths}
+            code.give_away(passed)
+            call = f"{loop.name}(ctx, &frame->shared, {OFFSET.scalar}, {loop.ways_in.index(state)})"
+            # Naming what the loop reads keeps the stores to it.
+            reads = " ".join(sorted(loop.code.read & passed.keys()))
+            code.set("loop_result", 32, values.narrow(f"(u32){call} /* {reads} */", 32))
+            result = code.get("loop_result", 32)
+            code.move_cursor(f"cursor = data + ({result.scalar} & LAST_OFFSET);")
+            for at, following in enumerate(loop.ways_out[1:], 1):
+                way = values.compared("==", values.shifted(result, -16), values.constant(at))
+                code.jump(label(following), way)
+            code.jump(label(ACCEPT))
+        if code.place(label(ACCEPT)):
+            code.set("parsed_bytes", 16, OFFSET)
+
+
+def _lower_loop(actions: Actions, loop: Loop) -> None:
+    code = loop.code
+    for at, state in enumerate(loop.ways_in[1:], 1):
+        code.say(f"if (way_in == {at}) goto {label(state)};")
+    code.jump(label(loop.ways_in[0]))
+    for state in loop.states:
+        code.place(label(state))
+        _State(actions).lower(state)
+    for at, following in enumerate(loop.ways_out):
+        code.say(f"{label(following)}: way_out = {at}; goto done;")
 
 
 def _lookahead_bits(node: object) -> int:
@@ -48,163 +114,127 @@ def _lookahead_bits(node: object) -> int:
     return max(map(_lookahead_bits, children), default=0)
 
 
-class States:
-    """Writes parser states into one function, where `cursor` points at the next byte."""
+class _State:
+    """Writes one state, where `cursor` points at the next byte."""
 
-    def __init__(self, pipeline: Json, scope: Scope) -> None:
-        self.scope = scope
-        self.actions = Actions(pipeline, scope)
-        self.errors = dict(pipeline["errors"])
+    def __init__(self, actions: Actions) -> None:
+        self.actions = actions
+        self.scope, self.code = actions.scope, actions.code
+        self.errors = {name: values.constant(number) for name, number in actions.pipeline["errors"]}
+        self.checked = 0  # bytes that are known to follow the cursor
 
-    def lower(self, name: str) -> list[str]:
+    def lower(self, name: str) -> None:
         state = self.scope.headers.states[name]
-        lines = [f"{label(name)}:;"]
         for op in state["parser_ops"]:
-            lines += self._peek(op["parameters"]) + self._operation(op["op"], op["parameters"])
-        return lines + self._peek(state["transition_key"]) + list(self._select(state))
+            self._need(-(-_lookahead_bits(op) // 8))
+            self._operation(op["op"], op["parameters"])
+            if not self.code.known:
+                return
+        self._need(-(-_lookahead_bits(state["transition_key"]) // 8))
+        self._select(state)
 
-    def _fail(self, condition: str, error: str | Json) -> str:
-        code = (
-            values.constant(self.errors[error])
-            if isinstance(error, str)
-            else self.scope.value(error)
-        )
-        note = self.scope.assign(self.scope.standard("parser_error"), code)
-        return f"if (UNLIKELY({condition})) {{ {note} goto {label(ACCEPT)}; }}"
+    def _fail(self, condition: Value, error: Value) -> None:
+        if not self.code.known:
+            return
+        for _ in self.code.when(values.unlikely(condition)):
+            self.scope.assign(self.scope.standard("parser_error"), error)
+            self.code.jump(label(ACCEPT), rare=True)
 
-    def _need(self, size: int | str) -> str:
-        return self._fail(f"!within(cursor, {size}, end)", "PacketTooShort")
+    def _need(self, size: int) -> None:
+        if size > self.checked:
+            self._need_bytes(str(size))
+            self.checked = size
 
-    def _peek(self, node: object) -> list[str]:
-        bits = _lookahead_bits(node)
-        return [self._need(-(-bits // 8))] if bits else []
+    def _need_bytes(self, size: str) -> None:
+        missing = values.narrow(f"(u64)!within(cursor, {size}, end)", 1)
+        self._fail(missing, self.errors["PacketTooShort"])
 
-    def _operation(self, op: str, operands: list[Json]) -> list[str]:
+    def _advance(self, size: int) -> None:
+        self.code.move_cursor(f"cursor += {size};")
+        self.checked -= size
+
+    def _operation(self, op: str, operands: list[Json]) -> None:
         scope = self.scope
         match op:
             case "extract":
-                return self._extract(scope.headers.whole(operands[0]["value"]))
+                self._extract(scope.headers.whole(operands[0]["value"]))
             case "extract_VL":
-                return self._extend(scope.headers.whole(operands[0]["value"]), operands[1])
+                self._extend(scope.headers.whole(operands[0]["value"]), scope.value(operands[1]))
             case "set":
-                return [scope.assign(scope.target(operands[0]), scope.value(operands[1]))]
+                scope.assign(scope.target(operands[0]), scope.value(operands[1]))
             case "verify":
-                return [self._fail(f"!{scope.value(operands[0]).scalar}", operands[1])]
-            case "primitive" if operands[0]["op"] in (
-                "add_header",
-                "remove_header",
-                "assign_header",
-            ):
-                return self.actions.primitive(operands[0])
-        raise Unsupported(f"the parser operation {operands[0]['op'] if op == 'primitive' else op}")
+                holds = values.is_set(scope.value(operands[0]))
+                self._fail(values.negated(holds), scope.value(operands[1]))
+            case "primitive" if operands[0]["op"] in _HEADER_PRIMITIVES or hint_of(operands[0]):
+                self.actions.primitive(operands[0])
+            case _:
+                name = operands[0]["op"] if op == "primitive" else op
+                raise Unsupported(f"the parser operation {name}")
 
-    def _extract(self, header: Header) -> list[str]:
-        # With its offset hidden, one header behind any others is one case for the verifier.
-        behind_others = header is not self.scope.headers.emitted[0]
-        lines = ["cursor = data + offset_in(cursor, data);"] if behind_others else []
-        lines.append(self._need(header.size))
+    def _note(self, header: Header, size: Value) -> None:
+        """Keeps what the deparser needs to find the header's bytes."""
+        code = self.code
+        before = code.get(f"bytes_{header.symbol}", 16)
+        if not self.scope.headers.keeps_order:
+            code.set(f"start_{header.symbol}", 16, values.arithmetic("-", OFFSET, before, 16))
+            code.set(f"gone_{header.symbol}", 1, values.constant(0))
+        code.set(f"bytes_{header.symbol}", 16, values.arithmetic("+", before, size, 16))
+
+    def _extract(self, header: Header) -> None:
+        if not self.code.lane and header is not self.scope.headers.emitted[0]:
+            # With its offset hidden, one header behind any others is one case for the verifier.
+            self.code.move_cursor(f"cursor = data + {OFFSET.scalar};")
+            self.checked = 0
+        self._need(header.size)
         if header.home is Home.PACKET:
-            lines.append(f"at_{header.symbol} = cursor;")
+            self.code.set(f"{POINTER}{header.symbol}", 64, values.narrow("cursor", 64))
         else:
-            lines += [
+            for field in header.fields.values():
                 self.scope.assign(field, memory.load("cursor", field.offset, field.width))
-                for field in header.fields.values()
-            ]
-        return [*lines, self.scope.set_valid(header, "1"), f"cursor += {header.size};"]
+        self.scope.set_valid(header, ONE)
+        self._note(header, values.constant(header.size))
+        self._advance(header.size)
 
-    def _extend(self, run: Header, bits: Json) -> list[str]:
-        scope = self.scope
-        pieces = scope.get(f"pieces_{run.symbol}", 16)
-        return [
-            f"{{ u64 bits = {scope.value(bits).scalar};",
-            self._fail(f"{pieces} >= {run.capacity}", "StackOutOfBounds"),
-            self._fail("bits % 8", "ParserInvalidArgument"),
-            f"u64 size = bits / 8, step = AT_MOST(size, {run.longest + 1});",
-            self._need("step"),
-            self._fail(f"size > {run.longest}", "HeaderTooShort"),
-            "cursor += step;",
-            scope.set(f"pieces_{run.symbol}", 16, f"{pieces} + 1"),
-            scope.set(f"bytes_{run.symbol}", 16, f"{scope.size(run)} + size"),
-            "u64 offset = offset_in(cursor, data);",
-            scope.set(f"end_{run.symbol}", 16, "offset"),
-            "cursor = data + offset; }",
-        ]
+    def _extend(self, run: Header, bits: Value) -> None:
+        code = self.code
+        if run.capacity > 1:
+            pieces = code.get(f"pieces_{run.symbol}", 16)
+            full = values.compared(">=", pieces, values.constant(run.capacity))
+            self._fail(full, self.errors["StackOutOfBounds"])
+            code.set(f"pieces_{run.symbol}", 16, values.arithmetic("+", pieces, ONE, 16))
+        self._fail(values.is_set(values.masked(bits, 3)), self.errors["ParserInvalidArgument"])
+        size = values.shifted(bits, -3)
+        too_long = values.compared(">", size, values.constant(run.longest))
+        if size.constant is not None and not too_long.constant:
+            self._need(size.constant)
+            self._note(run, size)
+            self._advance(size.constant)
+        elif code.known:
+            code.say(f"step = AT_MOST({size.scalar}, {run.longest + 1});")
+            self._need_bytes("step")
+            self._fail(too_long, self.errors["HeaderTooShort"])
+            if code.known:
+                self._note(run, size)
+                code.move_cursor("cursor = data + offset_in(cursor + step, data);")
+                self.checked = 0
 
-    def _select(self, state: Json) -> Iterator[str]:
+    def _select(self, state: Json) -> None:
         parts = []
         for node in state["transition_key"]:
-            value = self.scope.value(node)
-            if node["type"] == "field" and node["value"][1] == "$valid$":
-                width = 1
-            else:
-                width = (
-                    node["value"][1]
-                    if node["type"] == "lookahead"
-                    else self.scope.target(node).width
-                )
-            parts.append((value, -(-width // 8) * 8))
+            width = (
+                node["value"][1] if node["type"] == "lookahead" else self.scope.width(node["value"])
+            )
+            parts.append((self.scope.value(node), -(-width // 8) * 8))
         key = values.joined(parts)
 
         for way in state["transitions"]:
-            goto = f"goto {label(way['next_state'])};"
             if way.get("type", way["value"]) == "default":
-                yield goto
+                self.code.jump(label(way["next_state"]))
                 return
             if way["type"] != "hexstr":
                 raise Unsupported("parser value sets")
-            wanted, seen = int(way["value"], 16), key
-            if way["mask"]:
-                wanted &= int(way["mask"], 16)
-                seen = values.bitwise("&", key, values.constant(int(way["mask"], 16)))
-            yield f"if ({values.compared('==', seen, values.constant(wanted)).scalar}) {goto}"
-        yield self._fail("1", "NoMatch")
-
-
-def label(state: str | None) -> str:
-    return f"parse_{symbol(state)}" if state else "parsed"
-
-
-def lower_loop(pipeline: Json, loop: Loop) -> None:
-    """Fills the loop's body. It returns the cursor's offset and, above it, the way out."""
-    states = States(pipeline, loop.scope)
-    loop.body += [
-        f"if (way_in == {at}) goto {label(s)};" for at, s in enumerate(loop.ways_in[1:], 1)
-    ]
-    loop.body.append(f"goto {label(loop.ways_in[0])};")
-    for state in loop.states:
-        loop.body += states.lower(state)
-    if any(call in line for line in loop.body for call in ("reshaped =", "removed +=")):
-        raise Unsupported("adding or removing headers in a parser loop")
-    for at, state in enumerate(loop.ways_out):
-        loop.body.append(f"{label(state)}: way_out = {at}; goto done;")
-
-
-def lower_parser(pipeline: Json, scope: Scope, loops: list[Loop]) -> list[str]:
-    headers, states = scope.headers, States(pipeline, scope)
-    looped = {state: loop for loop in loops for state in loop.states}
-    graph = {
-        state: [*filter(None, looped[state].ways_out)]
-        if state in looped
-        else headers.successors(state)
-        for state in headers.states
-        if state not in looped or state in looped[state].ways_in
-    }
-    lines = [f"goto {label(pipeline['parsers'][0]['init_state'])};"]
-    for state in in_order(graph):
-        if (loop := looped.get(state)) is None:
-            lines += states.lower(state)
-            continue
-        way_in = loop.ways_in.index(state)
-        lines += [
-            f"{label(state)}:;",
-            "{",
-            f"u32 result = {loop.name}(ctx, &frame->shared, offset_in(cursor, data), {way_in});",
-            "cursor = data + (result & LAST_OFFSET);",
-            *(
-                f"if (result >> 16 == {at}) goto {label(s)};"
-                for at, s in enumerate(loop.ways_out)
-                if s
-            ),
-            f"goto {label(ACCEPT)}; }}",
-        ]
-    return [*lines, f"{label(ACCEPT)}:;", "parsed_bytes = offset_in(cursor, data);"]
+            mask = values.constant(int(way["mask"], 16) if way["mask"] else -1)
+            wanted = values.bitwise("&", values.constant(int(way["value"], 16)), mask)
+            matches = values.compared("==", values.bitwise("&", key, mask), wanted)
+            self.code.jump(label(way["next_state"]), matches)
+        self._fail(ONE, self.errors["NoMatch"])

@@ -4,11 +4,9 @@
 
 // Keeps pointers into the packet within what the verifier accepts; no linear frame is longer.
 #define LAST_OFFSET 0x3fff
-#define UNCUT 0xffffffffULL
 
-// Keeps a struct on the stack, and makes clang load from it again where paths meet.
-#define IN_MEMORY(object) asm volatile("" : : "r"(&(object)) : "memory")
-#define PATHS_MEET asm volatile("" : : : "memory")
+// Makes clang load from the frame again, instead of carrying values in registers.
+#define PATHS_MEET asm volatile("" : "+r"(frame) : : "memory")
 
 // Long-lived variables. The stack is too small for them, and the verifier would follow each.
 // Each frame is followed by room for the metadata that a clone brings.
@@ -17,8 +15,11 @@ u8 frames[CPUS][FRAME_BYTES + 256] ALIGNED(64);
 
 INLINE void *frame_of_cpu(void) { return frames[this_cpu()]; }
 
-#define CLEAR(object) \
-    _Pragma("unroll") for (int i = 0; i < sizeof(object) / 8; i++) ((raw_u64 *)&(object))[i] = 0
+// The cell of register `wanted` that lies beside a cell of register `known`.
+#define BESIDE(cell, known, wanted) ((typeof(register_##wanted(0)))( \
+    (cell) + ((u8 *)register_##wanted(0) - (u8 *)register_##known(0))))
+
+#define ENTRY(table) ((const struct entry_##table *)entry)
 
 // The verifier checks every argument, even one that clang would not bother to pass.
 #define IN_USE(argument) asm volatile("" : : "r"(argument))
@@ -43,7 +44,6 @@ BIG_ENDIAN(64)
 
 INLINE u64 shift_up(u64 value, u64 by) { return by < 64 ? value << by : 0; }
 INLINE u64 shift_down(u64 value, u64 by) { return by < 64 ? value >> by : 0; }
-INLINE u64 smaller(u64 a, u64 b) { return a < b ? a : b; }
 INLINE u64 subtract_to_zero(u64 a, u64 b) { return a > b ? a - b : 0; }
 INLINE u64 add_up_to(u64 a, u64 b, u64 most) { return b > most - a ? most : a + b; }
 
@@ -67,33 +67,10 @@ INLINE u64 offset_in(const u8 *at, const u8 *data) {
     return opaque(opaque((u64)at) - (u64)data) & LAST_OFFSET;
 }
 
-INLINE u64 offset_of(const u8 *at, struct xdp_md *ctx) {
-    return offset_in(at, packet_start(ctx));
-}
-
 // Folds a ones' complement sum to 16 bits and inverts it.
 INLINE u64 complement(u64 sum) {
-    sum = (sum & 0xffffffff) + (sum >> 32);
-    u32 half = sum + (sum >> 32);
+    u32 half = (sum + (sum << 32 | sum >> 32)) >> 32;
     return (u32)~(half + (half << 16 | half >> 16)) >> 16;
-}
-
-// The ones' complement sum of up to 40 bytes of the packet, in the machine's byte order.
-SEPARATE int sum_bytes(struct xdp_md *ctx, u32 start, u32 size) {
-    u8 *at = packet_start(ctx) + (start & LAST_OFFSET), *end = packet_end(ctx);
-    u64 sum = 0;
-#define ADD_WORD(n) case n + 1: if (!within(at, 4 * n + 4, end)) return 0; sum += RAW(u32, at + 4 * n);
-    switch (size / 4) {
-        ADD_WORD(9) ADD_WORD(8) ADD_WORD(7) ADD_WORD(6) ADD_WORD(5)
-        ADD_WORD(4) ADD_WORD(3) ADD_WORD(2) ADD_WORD(1) ADD_WORD(0)
-    }
-    if (UNLIKELY(size % 4)) {
-        u32 rest = 0;
-        bpf_xdp_load_bytes(ctx, start + size / 4 * 4, &rest, (opaque(size - 1) & 3) + 1);
-        sum += rest;
-    }
-    sum = (sum & 0xffffffff) + (sum >> 32);
-    return sum + (sum >> 32);
 }
 
 // Headers are gathered here when some of them have to move.

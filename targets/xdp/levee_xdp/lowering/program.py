@@ -1,19 +1,27 @@
 """Puts parser, controls and deparser together as v1model runs them."""
 
 import json
+from collections import Counter
 from importlib.resources import files
 
 from levee_xdp.errors import Unsupported
 from levee_xdp.lowering import clones, values
-from levee_xdp.lowering.actions import DROP_PORT, Actions
+from levee_xdp.lowering.actions import DROP_PORT, ZERO, Actions
+from levee_xdp.lowering.code import ABSENT, RESTART, Code, Statement
 from levee_xdp.lowering.controls import Control
-from levee_xdp.lowering.deparser import lower_deparser
-from levee_xdp.lowering.frames import members, with_variables
+from levee_xdp.lowering.deparser import Deparser
+from levee_xdp.lowering.frames import function_body, members
 from levee_xdp.lowering.headers import Field, Headers, Home, Json
-from levee_xdp.lowering.parser import Loop, find_loops, lower_loop, lower_parser
-from levee_xdp.lowering.scope import STANDARD, Scope, variable
+from levee_xdp.lowering.lanes import Lanes
+from levee_xdp.lowering.parser import Loop, Parser
+from levee_xdp.lowering.scope import STANDARD, Scope
+from levee_xdp.lowering.values import Value
 
-EGRESS_CLONE, REPLICATION = 2, 5
+EGRESS_CLONE, REPLICATION = values.constant(2), values.constant(5)
+_ON_ARRIVAL = {
+    "packet_length": "(u64)bpf_xdp_get_buff_len(ctx)",
+    "ingress_global_timestamp": "clock_us()",
+}
 
 
 def lower(pipeline: Json) -> str:
@@ -30,32 +38,34 @@ class Program:
             raise Unsupported("statements in the deparser")
         self.pipeline = pipeline
         self.headers = Headers(pipeline)
-        self.loops = find_loops(self.headers, pipeline["parsers"][0]["init_state"])
-        for loop in self.loops:
-            lower_loop(pipeline, loop)
-
-        actions = Actions(pipeline, Scope(self.headers))
-        egress = Control(actions, "egress")
-        self.kept = clones.kept_fields(actions, egress.calls())
-        self.multicasts = any(
+        self.in_place = [header for header in self.headers.all() if header.home is Home.PACKET]
+        self.parser = Parser(pipeline, self.headers)
+        self.ingress, self.egress = Control(pipeline, "ingress"), Control(pipeline, "egress")
+        self.kept = clones.kept_fields(self._actions(Code("")), self.egress.calls())
+        if any(
             call["op"] == "assign" and call["parameters"][0]["value"] == [STANDARD, "mcast_grp"]
-            for call in Control(actions, "ingress").calls()
-        )
-        if self.multicasts:
-            _check_same_for_replicas(egress)
+            for call in self.ingress.calls()
+        ):
+            _check_same_for_replicas(self.egress)
+        hints = self.parser.hints() | self.ingress.hints() | self.egress.hints()
+        self.lanes = Lanes(hints, self.ingress.successors)
+        self.shared = self._shared()
 
     def source(self) -> str:
-        main = Scope(self.headers)
-        main_body = self._main(main)
-        shared = self._shared(main)
+        longest = max([8, *(header.size for header in self.in_place)])
         lines = [
             files(__package__).joinpath("primitives.h").read_text(),
-            f"u8 absent_header[{self._longest_header()}] ALIGNED(8);",
-            f"struct shared {{ {members(shared)} }} ALIGNED(8);",
-            *(line for loop in self.loops for line in _loop_function(loop, shared)),
-            'SEC("xdp.frags") int levee(struct xdp_md *ctx) {',
-            *with_variables(main_body, main, shared),
+            f"u8 {ABSENT}[{longest}] ALIGNED(8);",
+            f"struct shared {{ {members(self.shared)} }};",
+            *(line for loop in self.parser.loops for line in _loop_function(loop, self.shared)),
+            "SEPARATE int any_packet(struct xdp_md *ctx) {",
+            *self._body(self._main(Code("any"))),
             "}",
+            'SEC("xdp.frags") int levee(struct xdp_md *ctx) {',
+            *(self._body(self._main(Code("fast", self.lanes.route))) if self.lanes.fast else ()),
+            f"{RESTART}: return any_packet(ctx); }}",
+        ]
+        lines += [
             "INLINE int levee_main_copy(struct xdp_md *ctx) {",
             f"return unbundle(ctx, {clones.kept_bytes(self.kept or [])}, 0); }}",
             "INLINE int levee_clone(struct xdp_md *ctx) {",
@@ -63,92 +73,86 @@ class Program:
         if self.kept is None:
             lines.append("return XDP_DROP;")
         else:
-            clone = Scope(self.headers)
-            lines += clones.take_copy(self.kept)
-            lines += with_variables(self._clone(clone, self.kept, shared), clone, shared)
+            lines += [*clones.take_copy(self.kept), *self._body(self._clone(self.kept))]
         return "\n".join([*lines, "}", ""])
 
-    def _longest_header(self) -> int:
-        return max([8, *(h.size for h in self.headers.all() if h.home is Home.PACKET)])
+    def _actions(self, code: Code) -> Actions:
+        return Actions(self.pipeline, Scope(self.headers, code))
 
-    def _shared(self, main: Scope) -> dict[str, int]:
+    def _body(self, code: Code) -> list[str]:
+        return function_body(code, self.shared, {f"valid_{h.symbol}" for h in self.in_place})
+
+    def _shared(self) -> dict[str, int]:
         """The variables that a parser loop has in common with any other function."""
-        scopes = [main, *(loop.scope for loop in self.loops)]
-        return {
-            name: width
-            for loop in self.loops
-            for name, width in loop.scope.widths.items()
-            if any(name in scope.widths for scope in scopes if scope is not loop.scope)
-        }
+        self.shared = {n: w for loop in self.parser.loops for n, w in loop.code.widths.items()}
+        users = Counter(name for loop in self.parser.loops for name in loop.code.widths)
+        users.update(self._main(Code("")).named)
+        return {name: width for name, width in self.shared.items() if users[name] > 1}
 
-    def _parser(self, scope: Scope) -> list[str]:
-        start = ["cut = UNCUT;"] + ([] if self.headers.keeps_order else ["reshaped = moved = 1;"])
-        return start + lower_parser(self.pipeline, scope, self.loops)
+    def _main(self, code: Code) -> Code:
+        actions = self._actions(code)
+        scope = actions.scope
+        code.set("in_port", 9, values.narrow("(u64)ingress_port(ctx)", 9))
+        scope.assign(scope.standard("ingress_port"), code.get("in_port", 9))
+        for name, source in _ON_ARRIVAL.items():
+            scope.assign(scope.standard(name), values.narrow(source, scope.standard(name).width))
 
-    def _main(self, scope: Scope) -> list[str]:
-        actions = Actions(self.pipeline, scope)
+        for _ in code.each_lane(self.lanes.order):
+            self.parser.lower(actions, self.shared)
+            if self.ingress.lower(actions):
+                self._replicate(scope)
+            if self.egress.lower(actions):
+                self._send(scope)
+        return code
 
-        def standard(name: str) -> str:
-            return scope.load(scope.standard(name)).scalar
+    def _replicate(self, scope: Scope) -> None:
+        code, spec = scope.code, scope.standard("egress_spec")
+        code.set("out_port", 9, scope.load(spec))
+        code.set("group", 16, scope.load(scope.standard("mcast_grp")))
+        multicast = values.is_set(code.get("group", 16))
+        for _ in code.when(values.both(values.negated(multicast), _dropped(scope))):
+            code.finish("XDP_DROP")
+        if code.known:
+            scope.assign(scope.standard("egress_port"), code.get("out_port", 9))
+            scope.assign(spec, ZERO)
+            kind = scope.standard("instance_type")
+            scope.assign(kind, values.chosen(multicast, REPLICATION, ZERO))
+            code.facts.update(values.compared("==", scope.load(kind), EGRESS_CLONE).implies[0])
 
-        def put(name: str, text: str) -> str:
-            return scope.assign(scope.standard(name), values.narrow(text, 64))
-
-        body = self._parser(scope) + Control(actions, "ingress").lower()
-        body += [
-            f"out_port = {standard('egress_spec')};",
-            f"group = {standard('mcast_grp')};",
-            f"if (!group && out_port == {DROP_PORT}) return XDP_DROP;",
-            put("egress_port", "out_port"),
-            put("egress_spec", "0"),
-            put("instance_type", f"(group ? {REPLICATION}ULL : 0ULL)"),
-            *Control(actions, "egress").lower(),
-            f"dropped = {standard('egress_spec')} == {DROP_PORT};",
-            "if (dropped && !clone_to) return XDP_DROP;",
-            *lower_deparser(scope),
-        ]
+    def _send(self, scope: Scope) -> None:
+        code = scope.code
+        Deparser(scope).lower()
+        arrival, port = code.get("in_port", 9).scalar, code.get("out_port", 9).scalar
+        group = code.get("group", 16)
         if self.kept is not None:
-            ports = "dropped ? 0 : group ? group_ports(group) : shift_up(1, out_port)"
-            body += [*clones.pack(scope, self.kept, ports), "if (dropped) return XDP_DROP;"]
-        body += [
-            "if (UNLIKELY(group)) return send_group(ctx, in_port, group_ports(group));",
-            "return send(ctx, in_port, out_port);",
-        ]
+            ports = f"{group.scalar} ? group_ports({group.scalar}) : shift_up(1, {port})"
+            clones.send_both(scope, self.kept, f"{_dropped(scope).scalar} ? 0 : {ports}")
+        multicast = f"send_group(ctx, {arrival}, group_ports({group.scalar}))"
+        unicast = f"send(ctx, {arrival}, {port})"
+        sent = f"UNLIKELY({group.scalar}) ? {multicast} : {unicast}"
+        code.finish(f"{_dropped(scope).scalar} ? XDP_DROP : {sent}")
 
-        start = ["in_port = ingress_port(ctx);", put("ingress_port", "in_port")]
-        read = scope.read.union(*(loop.scope.read for loop in self.loops))
-        for name, source in _COSTLY_FIELDS.items():
-            if variable(scope.standard(name), 0)[0] in read:
-                start.append(put(name, source))
-        return start + body
-
-    def _clone(self, scope: Scope, kept: list[Field], shared: dict[str, int]) -> list[str]:
+    def _clone(self, kept: list[Field]) -> Code:
         """A clone keeps its headers and the listed metadata, and then goes through egress."""
-        body = self._parser(scope)
-        parsed = scope.written | set(shared)
-        body += [
-            scope.assign(field, values.constant(0))
-            for header in self.headers.all()
-            if header.home is Home.METADATA
-            for field in header.fields.values()
-            if variable(field, 0)[0] in parsed
-        ]
-        return [
-            *body,
-            *clones.unpack(scope, kept),
-            scope.assign(scope.standard("instance_type"), values.constant(EGRESS_CLONE)),
-            scope.assign(scope.standard("egress_port"), values.narrow("(u64)egress_port(ctx)", 32)),
-            *Control(Actions(self.pipeline, scope), "egress").lower(),
-            f"if ({scope.load(scope.standard('egress_spec')).scalar} == {DROP_PORT}) return XDP_DROP;",
-            *lower_deparser(scope),
-            "return XDP_PASS;",
-        ]
+        code = Code("clone")
+        actions = self._actions(code)
+        scope = actions.scope
+        self.parser.lower(actions, self.shared)
+        for header in self.headers.all():
+            for field in header.fields.values() if header.home is Home.METADATA else ():
+                scope.assign(field, ZERO)
+        clones.unpack(scope, kept)
+        scope.assign(scope.standard("instance_type"), EGRESS_CLONE)
+        scope.assign(scope.standard("egress_port"), values.narrow("(u64)egress_port(ctx)", 9))
+        self.egress.lower(actions)
+        Deparser(scope).lower()
+        code.finish(f"{_dropped(scope).scalar} ? XDP_DROP : XDP_PASS")
+        return code
 
 
-_COSTLY_FIELDS = {
-    "packet_length": "(u64)bpf_xdp_get_buff_len(ctx)",
-    "ingress_global_timestamp": "clock_us()",
-}
+def _dropped(scope: Scope) -> Value:
+    port = scope.load(scope.standard("egress_spec"))
+    return values.compared("==", port, values.constant(DROP_PORT))
 
 
 def _check_same_for_replicas(egress: Control) -> None:
@@ -160,23 +164,27 @@ def _check_same_for_replicas(egress: Control) -> None:
 
 
 def _loop_function(loop: Loop, shared: dict[str, int]) -> list[str]:
-    """What the loop reads is held in registers; what it only writes goes straight to memory."""
-    scope = loop.scope
-    stored = sorted(name for name in scope.widths if name in shared and name not in scope.read)
-    held = sorted(name for name in scope.read if name in shared)
+    """It returns the cursor's offset and, above that, the way out.
+
+    What the loop reads is held in registers; what it only writes goes straight to memory.
+    """
+    code = loop.code
+    stored = sorted(code.widths.keys() & shared.keys() - code.read)
+    held = sorted(code.read & shared.keys())
     return [
         *(f"#define {name} shared->{name}" for name in stored),
-        f"SEPARATE int {loop.name}(struct xdp_md *ctx, struct shared *shared, u32 start, u32 way_in) {{",
+        f"SEPARATE int {loop.name}(",
+        "struct xdp_md *ctx, struct shared *shared, u32 start, u32 way_in) {",
         "IN_USE(way_in);",
         "if (!shared) return 0;",
         "u8 *data = packet_start(ctx), *end = packet_end(ctx);",
         "u8 *cursor = data + (start & LAST_OFFSET);",
-        "u64 way_out = 0;",
+        "u64 way_out = 0, step;",
         *(f"u64 {name} = shared->{name};" for name in held),
-        *(f"u64 {name} = 0;" for name in scope.widths if name not in shared),
-        *loop.body,
+        *(f"u64 {name} = 0;" for name in code.widths if name not in shared),
+        *(item.text for item in code.items if isinstance(item, Statement)),
         "done:",
-        *(f"shared->{name} = {name};" for name in held if name in scope.written),
+        *(f"shared->{name} = {name};" for name in held if name in code.written),
         "return way_out << 16 | offset_in(cursor, data);",
         "}",
         *(f"#undef {name}" for name in stored),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from levee_xdp.errors import Unsupported
 from levee_xdp.lowering import memory, values
+from levee_xdp.lowering.code import ABSENT, POINTER, Code
 from levee_xdp.lowering.headers import Field, Header, Headers, Home, Json, symbol
 from levee_xdp.lowering.values import WORD, Value
 
@@ -25,46 +26,24 @@ STANDARD_FIELDS = {
 
 @dataclass
 class Scope:
-    """Collects the variables that the code written so far has used."""
-
     headers: Headers
-    widths: dict[str, int] = field(default_factory=dict)
-    read: set[str] = field(default_factory=set)
-    written: set[str] = field(default_factory=set)
-    edited: set[Header] = field(default_factory=set)
+    code: Code
     arguments: list[Value] = field(default_factory=list)
 
-    def get(self, name: str, width: int) -> str:
-        self.widths[name] = width
-        self.read.add(name)
-        return f"(u64){name}"
-
-    def set(self, name: str, width: int, text: str) -> str:
-        self.widths[name] = width
-        self.written.add(name)
-        return f"{name} = {text};"
-
-    def is_valid(self, header: Header) -> str:
+    def is_valid(self, header: Header) -> Value:
         if header.home is Home.METADATA:
-            return "1ULL"
+            return values.constant(1)
         if header.home is Home.RUN:
-            return f"(u64)({self.get(f'pieces_{header.symbol}', 16)} != 0)"
-        return self.get(f"valid_{header.symbol}", 1)
+            raise Unsupported("testing or copying the validity of varbit headers")
+        return self.code.get(f"valid_{header.symbol}", 1)
 
-    def set_valid(self, header: Header, text: str) -> str:
-        return self.set(f"valid_{header.symbol}", 1, text)
+    def set_valid(self, header: Header, valid: Value) -> None:
+        self.code.set(f"valid_{header.symbol}", 1, valid)
 
-    def size(self, header: Header) -> str:
-        """The bytes that the header takes now; none if it is invalid."""
-        if header.home is Home.RUN:
-            return self.get(f"bytes_{header.symbol}", 16)
-        return f"({self.is_valid(header)} * {header.size})"
-
-    def start(self, header: Header) -> str:
-        """Where a parsed header began in the packet."""
-        if header.home is Home.RUN:
-            return f"({self.get(f'end_{header.symbol}', 16)} - {self.size(header)})"
-        return f"offset_of(at_{header.symbol}, ctx)"
+    def pointer(self, header: Header) -> str:
+        """An invalid header's fields are in a spare buffer, so no access needs a check."""
+        pointer = self.code.get(f"{POINTER}{header.symbol}", WORD)
+        return ABSENT if pointer.constant == 0 else f"{POINTER}{header.symbol}"
 
     def field(self, reference: list[str]) -> Field:
         header = self.headers[reference[0]]
@@ -74,26 +53,36 @@ class Scope:
             raise Unsupported(f"{STANDARD}.{reference[1]}")
         return header.fields[reference[1]]
 
+    def width(self, reference: list[str]) -> int:
+        return 1 if reference[1] == "$valid$" else self.field(reference).width
+
     def standard(self, name: str) -> Field:
         return self.field([STANDARD, name])
 
     def load(self, source: Field) -> Value:
         if source.header.home is Home.PACKET:
-            return memory.load(f"at_{source.header.symbol}", source.offset, source.width)
-        return Value(source.width, lambda index: self.get(*variable(source, index)))
+            return memory.load(self.pointer(source.header), source.offset, source.width)
+        words = [variable(source, at) for at in range(values.word_count(source.width))]
+        return values.joined([(self.code.get(*word), WORD) for word in reversed(words)])
 
-    def assign(self, target: Field, value: Value) -> str:
-        words = value.words(target.width)
-        lines = [f"u64 word_{index} = {word};" for index, word in enumerate(words)]
+    def assign(self, target: Field, value: Value) -> None:
+        value = values.masked(value, target.width)
+        words = range(values.word_count(target.width))
         if target.header.home is Home.PACKET:
-            self.edited.add(target.header)
-            held = Value(target.width, lambda index: f"word_{index}")
-            lines += memory.store(f"at_{target.header.symbol}", target.offset, target.width, held)
+            lines = [f"u64 word_{at} = {value.word(at)};" for at in words]
+            held = Value(target.width, lambda at: f"word_{at}")
+            lines += memory.store(self.pointer(target.header), target.offset, target.width, held)
+            self.code.edit_packet(target.header.name, f"{{ {' '.join(lines)} }}")
         elif len(words) == 1:
-            return self.set(*variable(target, 0), words[0])
+            self.code.set(*variable(target, 0), value)
         else:
-            lines += [self.set(*variable(target, at), f"word_{at}") for at in range(len(words))]
-        return "{ " + " ".join(lines) + " }"
+            # A word may be made from the others, so all are computed before any is stored.
+            for at in words:
+                self.code.set(
+                    f"wide_{at}", WORD, values.masked(values.shifted(value, -at * WORD), WORD)
+                )
+            for at in words:
+                self.code.set(*variable(target, at), self.code.get(f"wide_{at}", WORD))
 
     def target(self, node: Json) -> Field:
         if node["type"] != "field":
@@ -116,7 +105,7 @@ class Scope:
             case "lookahead":
                 return memory.load("cursor", *content)
             case "field" if content[1] == "$valid$":
-                return values.narrow(self.is_valid(self.headers.whole(content[0])), 1)
+                return self.is_valid(self.headers.whole(content[0]))
             case "field":
                 return self.load(self.field(content))
         raise Unsupported(f"operands of the kind {node['type']}")
@@ -135,24 +124,26 @@ class Scope:
             case "b2d":
                 return right
             case "d2b":
-                return values.compared("!=", right, values.constant(0))
+                return values.is_set(right, self.code.facts)
             case "not":
-                return values.truth(f"!{right.scalar}")
+                return values.negated(right)
             case "~":
                 return values.inverted(right)
         left = self.value(node["left"]) if node["left"] else values.constant(0)
         match op:
             case "?":
                 return values.chosen(self.value(node["cond"]), left, right)
-            case "and" | "or":
-                return values.truth(f"{left.scalar} {'&&' if op == 'and' else '||'} {right.scalar}")
+            case "and":
+                return values.both(left, right)
+            case "or":
+                return values.either(left, right)
             case "&" | "|" | "^":
                 return values.bitwise(op, left, right)
             case "+" | "-" | "*":
                 return values.arithmetic(op, left, right)
             case "<<" | ">>":
                 return values.shift(op, left, right)
-        return values.compared(op, left, right)
+        return values.compared(op, left, right, self.code.facts)
 
     def _saturated(self, node: Json) -> Value:
         inner, width = node["left"], self.value(node["right"]).constant
@@ -170,5 +161,5 @@ _OPERATORS |= {"==", "!=", "<", "<=", ">", ">="}
 
 def variable(source: Field, index: int) -> tuple[str, int]:
     """The C variable for one word of a field, and the bits that it holds."""
-    name = f"w{index}_{symbol(f'{source.header.name}.{source.name}')}"
+    name = f"w{index}_{symbol(f'{source.header.name}.{source.name}'.removeprefix('scalars.'))}"
     return name, min(WORD, source.width - index * WORD)

@@ -1,12 +1,21 @@
 """BMv2's unbounded integers, as C expressions over 64-bit words."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from levee_xdp.errors import Unsupported
 
 WORD = 64
+ZERO = "0ULL"
 ALL_ONES = (1 << WORD) - 1
+
+Facts = tuple[tuple[str, int], ...]
+_FOLD: dict[str, Callable[[int, int], int]] = {
+    **{"&": operator.and_, "|": operator.or_, "^": operator.xor},
+    **{"+": operator.add, "-": operator.sub, "*": operator.mul},
+    **{"==": operator.eq, "<": operator.lt, ">": operator.gt},
+}
 
 
 @dataclass(frozen=True)
@@ -16,10 +25,12 @@ class Value:
     width: int | None  # None where the value may be negative
     make_word: Callable[[int], str]
     constant: int | None = None
+    # What is known of other C expressions once this one is found false, or true.
+    implies: tuple[Facts, Facts] = ((), ())
 
     def word(self, index: int) -> str:
         if index < 0 or (self.width is not None and index * WORD >= self.width):
-            return "0ULL"
+            return ZERO
         return self.make_word(index)
 
     def words(self, width: int) -> list[str]:
@@ -47,8 +58,19 @@ def narrow(text: str, width: int) -> Value:
     return Value(width, lambda _: text)
 
 
-def truth(condition: str) -> Value:
-    return narrow(f"(u64)({condition})", 1)
+def _folded(op: str, left: Value, right: Value) -> Value | None:
+    if left.constant is not None and right.constant is not None:
+        return constant(int(_FOLD[op](left.constant, right.constant)))
+    for known, other in ((right, left), (left, right)):
+        if known.constant == 0 and op in ("&", "*"):
+            return known
+        if known.constant == 0 and (op in ("|", "^", "+") or (op == "-" and known is right)):
+            return other
+        if op == "&" and known.constant is not None and other.width is not None:
+            ones = (1 << other.width) - 1
+            if known.constant & ones == ones:
+                return other
+    return None
 
 
 def masked(value: Value, width: int) -> Value:
@@ -66,6 +88,8 @@ def _widest(left: Value, right: Value) -> int | None:
 
 
 def bitwise(op: str, left: Value, right: Value) -> Value:
+    if folded := _folded(op, left, right):
+        return folded
     width = _widest(left, right)
     if op == "&":
         width = min((side.width for side in (left, right) if side.width is not None), default=None)
@@ -81,21 +105,28 @@ def _low_word_only(text: Callable[[], str], width: int | None, what: str) -> Val
     return Value(width, word)
 
 
-def arithmetic(op: str, left: Value, right: Value) -> Value:
-    width = None
-    if op != "-" and left.width is not None and right.width is not None:
+def arithmetic(op: str, left: Value, right: Value, width: int | None = None) -> Value:
+    """The caller may know that the result fits a `width`."""
+    if folded := _folded(op, left, right):
+        return folded
+    if width is None and op != "-" and left.width is not None and right.width is not None:
         width = left.width + right.width if op == "*" else max(left.width, right.width) + 1
     return _low_word_only(lambda: f"({left.word(0)} {op} {right.word(0)})", width, "arithmetic")
 
 
 def shifted(value: Value, up: int) -> Value:
     """Shifts by a constant; a negative one shifts down."""
+    if value.constant is not None:
+        return constant(value.constant << up if up >= 0 else value.constant >> -up)
+    if not up:
+        return value
 
     def word(index: int) -> str:
         first, spill = divmod(index * WORD - up, WORD)
         if not spill:
             return value.word(first)
-        return f"({value.word(first)} >> {spill} | {value.word(first + 1)} << {WORD - spill})"
+        parts = (value.word(first), f">> {spill}"), (value.word(first + 1), f"<< {WORD - spill}")
+        return f"({' | '.join(f'{part} {how}' for part, how in parts if part != ZERO) or ZERO})"
 
     return Value(None if value.width is None else max(0, value.width + up), word)
 
@@ -109,19 +140,66 @@ def shift(op: str, value: Value, amount: Value) -> Value:
     return _low_word_only(lambda: f"shift_up({value.word(0)}, {by})", None, "variable shifts")
 
 
-def compared(op: str, left: Value, right: Value) -> Value:
+def negated(truth: Value) -> Value:
+    if truth.constant is not None:
+        return constant(not truth.constant)
+    return Value(1, lambda _: f"(u64)!{truth.scalar}", implies=truth.implies[::-1])
+
+
+def unlikely(truth: Value) -> Value:
+    if truth.constant is not None:
+        return truth
+    return Value(1, lambda _: f"(u64)UNLIKELY({truth.scalar})", implies=truth.implies)
+
+
+def both(left: Value, right: Value) -> Value:
+    for known, other in ((left, right), (right, left)):
+        if known.constant is not None:
+            return other if known.constant else known
+    text = f"(u64)({left.scalar} && {right.scalar})"
+    return Value(1, lambda _: text, implies=((), left.implies[1] + right.implies[1]))
+
+
+def either(left: Value, right: Value) -> Value:
+    return negated(both(negated(left), negated(right)))
+
+
+def compared(op: str, left: Value, right: Value, facts: Mapping[str, int] = {}) -> Value:
+    """`facts` may already know the answer."""
+    if op in _OPPOSITES:
+        return negated(compared(_OPPOSITES[op], left, right, facts))
+    if folded := _folded(op, left, right):
+        return folded
     width = _widest(left, right)
-    if op in ("==", "!=") and width is not None and width > WORD:
+    if op == "==" and width is not None and width > WORD:
         differences = " | ".join(bitwise("^", left, right).words(width))
-        return truth(f"({differences}) {op} 0")
-    return truth(f"{left.scalar} {op} {right.scalar}")
+        return narrow(f"(u64)(({differences}) == 0)", 1)
+
+    text = f"(u64)({left.scalar} {op} {right.scalar})"
+    if text in facts:
+        return constant(facts[text])
+    if_false: Facts = ((text, 0),)
+    if_true: Facts = ((text, 1),)
+    if op == "==" and right.constant is not None:
+        if_true += ((left.scalar, right.constant),)
+        if left.width == 1 and right.constant <= 1:
+            if_true += left.implies[right.constant]
+            if_false += ((left.scalar, 1 - right.constant), *left.implies[1 - right.constant])
+    return Value(1, lambda _: text, implies=(if_false, if_true))
+
+
+_OPPOSITES = {"!=": "==", "<=": ">", ">=": "<"}
+
+
+def is_set(value: Value, facts: Mapping[str, int] = {}) -> Value:
+    return compared("!=", value, constant(0), facts)
 
 
 def chosen(condition: Value, yes: Value, no: Value) -> Value:
-    return Value(
-        _widest(yes, no),
-        lambda index: f"({condition.scalar} ? {yes.word(index)} : {no.word(index)})",
-    )
+    if condition.constant is not None:
+        return yes if condition.constant else no
+    test = condition.scalar
+    return Value(_widest(yes, no), lambda index: f"({test} ? {yes.word(index)} : {no.word(index)})")
 
 
 def saturated(op: str, left: Value, right: Value, width: int) -> Value:
@@ -136,5 +214,5 @@ def joined(parts: list[tuple[Value, int]]) -> Value:
     """Concatenates values of the given widths, most significant first."""
     result = constant(0)
     for part, width in parts:
-        result = bitwise("|", shifted(result, width), part) if result.width else part
+        result = bitwise("|", shifted(result, width), part)
     return result
