@@ -184,8 +184,8 @@ control SaveFlow(inout metadata_t meta) {
     apply {
         atomic_merge();
         count_splices(found, meta.state);
-        // The first answer to a probe must not restart the clock of an opening flow.
-        if (meta.state != found && (meta.state[PHASE] != OPENING || CLOSED(meta.state))) {
+        // Not for one FIN alone: its long lease could land after another core has closed the flow.
+        if (CLOSED(meta.state) || meta.state[PHASE] != found[PHASE]) {
             GrantLease.apply(meta);
         }
     }
