@@ -15,6 +15,7 @@ BITWISE = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 SHIFTS = {"<<": operator.lshift, ">>": operator.rshift}
 COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, ">=": operator.ge}
+COMPARISONS |= {">": operator.gt, "<=": operator.le}
 
 
 class Expressions:
@@ -76,6 +77,34 @@ class Expressions:
                 return values.inverted(left), ~a
         return values.masked(left, width), a % 2**width
 
+    def truth(self, depth):
+        random = self.random
+        if depth == 0:
+            (left, a), b = self.variable(random.choice([1, 2])), random.randrange(3)
+            right = random.choice([values.constant(b), self.variable(2, b)[0]])
+            op = random.choice(["==", "!=", *COMPARISONS])
+            return values.compared(op, left, right), int(COMPARISONS[op](a, b))
+        (left, a), (right, b) = (self.truth(random.randrange(depth)) for _ in range(2))
+        fixed = random.randrange(2)
+        return random.choice(
+            [
+                (values.both(left, right), a & b),
+                (values.either(left, right), a | b),
+                (values.both(left, values.constant(fixed)), a & fixed),
+                (values.either(values.constant(fixed), right), fixed | b),
+                (values.negated(left), 1 - a),
+                (values.is_set(left), a),
+                (values.compared("==", left, values.constant(fixed)), int(a == fixed)),
+            ]
+        )
+
+    def check(self, cases, directory):
+        """Each case is the words of a value, and the integer that they must make."""
+        inputs = f"static volatile u64 in[] = {{{', '.join(map(hex, self.inputs))}}};"
+        lines = printed([inputs, *(print_words(words) for words, _ in cases)], directory)
+        for line, (words, expected) in zip(lines, cases, strict=True):
+            assert int(line, 16) == expected, words
+
 
 @pytest.mark.parametrize("seed", range(2))
 def test_random_expressions(seed, tmp_path):
@@ -85,10 +114,15 @@ def test_random_expressions(seed, tmp_path):
         with suppress(Unsupported):
             value, number = expressions.any(depth=4)
             assert value.width is None or 0 <= number < 2**value.width
-            cases.append((print_words(value.words(width)), number % 2**width))
+            cases.append((value.words(width), number % 2**width))
     assert len(cases) > 700
+    expressions.check(cases, tmp_path)
 
-    inputs = f"static volatile u64 in[] = {{{', '.join(map(hex, expressions.inputs))}}};"
-    lines = printed([inputs, *(statement for statement, _ in cases)], tmp_path)
-    for line, (statement, expected) in zip(lines, cases, strict=True):
-        assert int(line, 16) == expected, statement
+
+def test_what_a_condition_is_said_to_imply_is_true(tmp_path):
+    expressions, cases = Expressions(0), []
+    for _ in range(600):
+        value, holds = expressions.truth(depth=3)
+        cases += [(value.words(1), holds), *(([text], n) for text, n in value.implies[holds])]
+    assert len(cases) > 1000
+    expressions.check(cases, tmp_path)

@@ -1,7 +1,7 @@
-"""Lists, modes, SYN authentication, and replies that bypass the switch."""
+"""Lists, modes and the alarm."""
 
 from dataclasses import replace
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_network
 
 from scapy.layers.inet import UDP
 from scapy.layers.inet6 import ICMPv6ND_NS
@@ -11,28 +11,23 @@ from packets.case import SAME, Step, case
 from packets.cases_handshake import next_client
 from packets.frames import ETHERNET_MSS, E, Late, M, N, Other, W, client, cookie
 from packets.talks import (
-    ACK,
     CHALLENGE,
-    COOKIE,
     DIRECT,
     DIRECT_ACK,
     FLOOD_SYN,
     HALF_OPEN,
     JOIN,
     OPEN,
-    SERVER_SYN,
     SERVER_SYN_ACK,
     SPLICE,
     SYN,
-    WINDOWS_ACK,
-    WINDOWS_COOKIE,
     WINDOWS_OPEN,
+    WINDOWS_OPENING,
     WINDOWS_SYN,
     WINDOWS_SYN_ACK,
     X,
     download,
     from_port,
-    reset_to_client,
     reset_to_server,
     syn_ack,
     upload,
@@ -54,40 +49,36 @@ def in_mode(mode):
     return change
 
 
-def controller_admits(switch, place, service):
-    number = int(ip_address(place.client))
-    switch.insert("whitelist", (service, number >> 64, number % 2**64, 0, 0), "admit")
-
-
 def to_port(port):
     return lambda place: replace(place, ports=(place.ports[0], port))
 
 
-def token(place):
-    return (
-        int(ip_address(place.client)) % 2**32 ^ (place.ports[0] << 16 | place.ports[1]) ^ 0x4C657665
-    )
+def cookie_for(syn, at=0):
+    moved = syn.move or (lambda place: place)
+    return Late(lambda place: cookie(X, 1460, 8, True, at=at).at(moved(place)))
 
 
 def challenged_again(syn, **step):
     """For a SYN whose cookie the case does not care to spell out."""
-    moved = syn.move or (lambda place: place)
-    late = Late(lambda place: cookie(X, 1460, 8, True, at=step.get("at") or 0).at(moved(place)))
-    return Step(syn, WINDOWS_SYN_ACK.but(seq=late, move=syn.move), "challenged", **step)
+    answer = WINDOWS_SYN_ACK.but(seq=cookie_for(syn, step.get("at") or 0), move=syn.move)
+    return Step(syn, answer, "challenged", **step)
 
 
-TOKEN = Late(token)
+def opening(first_seq):
+    """A Windows client's ACK of the cookie that it got at the start."""
+    number = cookie(first_seq, 1460, 8, True)
+    syn, probe = WINDOWS_OPENING
+    sent = [syn.but(seq=first_seq), probe.but(seq=number, ack=first_seq + 1)]
+    return Step(client("A", first_seq + 1, number + 1), sent, "opened")
+
+
 DATAGRAM = Other(lambda place: place.network(True) / UDP(dport=80) / b"hello")
 SOLICITATION = Other(lambda place: place.network(True, ttl=255) / ICMPv6ND_NS(tgt=place.server))
 WHO_HAS = Other(lambda place: ARP(hwsrc="02:00:00:00:01:01", psrc=place.client, pdst=place.server))
 ALARM = Step(FLOOD_SYN, SAME, "syn_passed", times=64)
 ALARM_BUT_ONE = replace(ALARM, times=63)
 PASSES = Step(WINDOWS_SYN, SAME, "syn_passed")
-PROOF = (WINDOWS_OPEN[0], Step(WINDOWS_ACK, reset_to_client(WINDOWS_COOKIE + 1), "admitted"))
-FULL_ISN = TOKEN ^ X
-WEAK_SYN_ACK = WINDOWS_SYN_ACK.but(seq=FULL_ISN)
-NEIGHBOUR_SYN, OTHER_PORT_SYN = WINDOWS_SYN.but(move=next_client), FLOOD_SYN
-BYPASS = (PASSES, Step(DIRECT_ACK, SAME, "unknown_passed"))
+NEIGHBOUR_SYN = WINDOWS_SYN.but(move=next_client)
 
 CASES = [
     case(
@@ -151,6 +142,25 @@ CASES = [
         only=4,
     ),
     case(
+        "replayed cookies do not hold the alarm down",
+        ALARM,
+        WINDOWS_OPEN[0],
+        replace(ALARM, times=40, at=10_000),
+        *(opening(first_seq) for first_seq in (X, 2**30) * 2),
+        replace(ALARM, times=24),
+        challenged_again(WINDOWS_SYN, at=10_000),
+        mode="auto",
+    ),
+    case(
+        "odd flags on a half-open flow do not hold the alarm down",
+        *HALF_OPEN,
+        replace(ALARM, times=40),
+        Step(DIRECT_ACK.but(flags="SAF"), SAME, "forwarded", times=4),
+        replace(ALARM, times=23),
+        challenged_again(WINDOWS_SYN),
+        mode="auto",
+    ),
+    case(
         "a direct flow outlives the alarm",
         *DIRECT,
         ALARM,
@@ -211,131 +221,4 @@ CASES = [
         mode="observe",
     ),
     case("observe keeps a splice", *SPLICE, in_mode("observe"), upload(), download()),
-    case(
-        "auth-cookie",
-        *PROOF,
-        PASSES,
-        Step(OTHER_PORT_SYN, SAME, "syn_passed"),
-        challenged_again(NEIGHBOUR_SYN),
-        strategy="auth_cookie",
-    ),
-    case(
-        "auth-cookie needs the cookie",
-        WINDOWS_OPEN[0],
-        Step(DIRECT_ACK, None, "bad_cookie"),
-        WINDOWS_OPEN[0],
-        strategy="auth_cookie",
-    ),
-    case(
-        "a proof lapses unless it is written",
-        *PROOF,
-        challenged_again(WINDOWS_SYN, at=31_000),
-        controller_admits,
-        PASSES,
-        strategy="auth_cookie",
-    ),
-    case(
-        "per subnet",
-        *PROOF,
-        Step(NEIGHBOUR_SYN, SAME, "syn_passed"),
-        strategy="auth_cookie",
-        scope="subnet",
-    ),
-    case(
-        "per flow",
-        *PROOF,
-        PASSES,
-        challenged_again(OTHER_PORT_SYN),
-        strategy="auth_cookie",
-        scope="flow",
-    ),
-    case(
-        "the Bloom filter ages",
-        *PROOF,
-        replace(PASSES, at=599_000),
-        challenged_again(WINDOWS_SYN, at=600_000),
-        strategy="auth_cookie",
-        bloom=1,
-    ),
-    case(
-        "use renews the Bloom filter",
-        *PROOF,
-        replace(DIRECT[0], at=500_000),
-        *DIRECT[1:],
-        replace(PASSES, at=1_000_000),
-        strategy="auth_cookie",
-        bloom=1,
-    ),
-    case(
-        "a whitelisted source cannot flood, and is spliced",
-        *PROOF,
-        replace(ALARM, times=8),
-        *WINDOWS_OPEN,
-        strategy="auth_cookie",
-    ),
-    case(
-        "auth-full",
-        Step(WINDOWS_SYN, WEAK_SYN_ACK, "challenged"),
-        Step(DIRECT_ACK, None, "bad_cookie"),
-        Step(client("A", X + 1, FULL_ISN + 1), reset_to_client(FULL_ISN + 1), "admitted"),
-        PASSES,
-        strategy="auth_full",
-    ),
-    case(
-        "auth-wrong",
-        Step(WINDOWS_SYN, WEAK_SYN_ACK.but(ack=TOKEN), "challenged"),
-        Step(client("R", X + 1), None, "unknown_dropped"),
-        Step(client("R", TOKEN), None, "admitted_silent"),
-        PASSES,
-        strategy="auth_wrong",
-    ),
-    case(
-        "auth-ttl",
-        Step(WINDOWS_SYN.but(ttl=50), WEAK_SYN_ACK.but(ack=TOKEN + 50), "challenged"),
-        Step(client("R", TOKEN + 50, ttl=51), None, "unknown_dropped"),
-        Step(client("R", TOKEN + 50, ttl=50), None, "admitted_silent"),
-        PASSES,
-        strategy="auth_ttl",
-    ),
-    case(
-        "an alarm's first second uses cookies",
-        ALARM,
-        *WINDOWS_OPEN,
-        mode="auto",
-        strategy="auth_full",
-    ),
-    case(
-        "bypass, seen in peace",
-        *BYPASS,
-        ALARM,
-        *PROOF,
-        PASSES,
-        Step(DIRECT_ACK.but(seq=5), SAME, "unknown_passed"),
-        mode="auto",
-    ),
-    case(
-        "the server's answer ends a bypass",
-        *BYPASS,
-        Step(SERVER_SYN_ACK.but(move=from_port(9)), SAME, "forwarded"),
-        ALARM,
-        *WINDOWS_OPEN,
-        mode="auto",
-    ),
-    case(
-        "a dead server is no bypass",
-        replace(PASSES, times=3),
-        Step(DIRECT_ACK.but(seq=5), SAME, "unknown_passed"),
-        replace(ALARM, times=61),
-        *WINDOWS_OPEN,
-        mode="auto",
-    ),
-    case(
-        "bypass, seen while opening",
-        CHALLENGE,
-        OPEN,
-        Step(ACK, SERVER_SYN, "opened"),
-        Step(ACK.but(seq=X), SERVER_SYN, "opened", at=900),
-        Step(ACK, reset_to_client(COOKIE + 1, 12), "reset", at=1000),
-        PASSES,
-    ),
 ]

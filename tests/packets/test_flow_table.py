@@ -142,7 +142,7 @@ def look_alikes(xdp):
     registers, by_tag = xdp.program.registers, defaultdict(list)
     for port in range(2000, 3000):
         registers["flow_tags"].write(range(1), 0)
-        registers["flow_lease"].write(range(WAYS), 0)
+        xdp.set_time(place.start + 120_000 * (port - 2000))  # The flow before has lapsed.
         call = syn_of(place, port=port).answer(SYN)
         dry_runs.run(xdp, INSIDE, dry_runs.batch([call.frame()]))
         by_tag[registers["flow_tags"].read(range(1))[0]].append(port)

@@ -104,12 +104,13 @@ def mutants(random, frame, count):
 
 def saved_flows(xdp):
     """Mutants soon end the flows that they aim at. This gives a function that puts them back."""
-    saved = []
+    sizes, saved = xdp.schema.registers, []
     for name, register in xdp.program.registers.items():
-        if name == "profiles" or name.startswith("flow_"):
-            rows = range(xdp.schema.registers[name] if name == "profiles" else 4 * BUCKETS)
+        ways = [range(at, at + BUCKETS) for at in range(0, sizes[name], sizes["flow_tags"])]
+        whole = [range(sizes[name])] if name in ("profiles", "flows_begun") else []
+        for rows in ways if name.startswith("flow_") else whole:
             saved.append((register, rows, 0))
-            cells = enumerate(register.read(rows))
+            cells = zip(rows, register.read(rows), strict=True)
             saved += [(register, range(row, row + 1), value) for row, value in cells if value]
 
     def restore():
