@@ -18,20 +18,10 @@ def target(request: pytest.FixtureRequest) -> Target:
     return Target(request.param)
 
 
-def make_rig(network: Network, target: Target, folders: pytest.TempPathFactory) -> Rig:
-    rig = Rig(network, target, folders.mktemp(target))
-    # With one cache, the XDP switch compiles the pipeline once.
-    objects, cache = rig.levee.state_dir / "xdp" / "objects", folders.getbasetemp() / "objects"
-    cache.mkdir(exist_ok=True)
-    objects.parent.mkdir(mode=0o700, parents=True)
-    objects.symlink_to(cache)
-    return rig
-
-
 @pytest.fixture(scope="session")
 def shared_rig(target: Target, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Rig]:
     with Network(tapped=True) as network:
-        rig = make_rig(network, target, tmp_path_factory)
+        rig = Rig(network, target, tmp_path_factory.mktemp(target))
         with rig.levee:
             yield rig
 
@@ -48,7 +38,7 @@ def idle_rig(
 ) -> Iterator[Rig]:
     """A rig for one test, on which Levee has not started. An indirect parameter is its MTU."""
     with Network(mtu=getattr(request, "param", 1500)) as network:
-        rig = make_rig(network, target, tmp_path_factory)
+        rig = Rig(network, target, tmp_path_factory.mktemp(target))
         with rig.cleanup:
             yield rig
 

@@ -159,6 +159,8 @@ def test_a_client_that_rebooted_can_use_its_port_again(rig: Rig) -> None:
     service = rig.service()
     old = service.connect(service.client(port=7000))
     old.exchange()
+    # A segment still in flight would draw a RST, and so tell the server of the reboot.
+    wait_until(old.quiet, "the last ACKs")
     vanish(old.client)
     service.connect(service.client(port=7000)).exchange()
 
