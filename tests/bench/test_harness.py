@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,57 +23,50 @@ FED = COUNT * (ROUNDS + 1)
 
 
 @pytest.fixture(scope="module")
-def cache_dir(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    return tmp_path_factory.mktemp("objects")
-
-
-@pytest.fixture(scope="module")
-def floor(cache_dir: Path) -> Iterator[Subject]:
+def floor() -> Iterator[Subject]:
     with Network() as network:
-        yield Subject(peers.floor_program(cache_dir), network.switch, ifindex=0)
+        yield Subject(peers.floor_program(), network.switch, ifindex=0)
 
 
 def syns(layout: str = "Linux") -> Bytes:
     return frames.syns(addresses.senders(COUNT), 80, layout)
 
 
-def trial(given: Bytes, subject: Subject, cache: Path, counters: Counters | None = None) -> Trial:
-    return Trial("SYN", Feeder(given, subject, cache), ANSWERED, counters, COUNT)
+def trial(given: Bytes, subject: Subject, counters: Counters | None = None) -> Trial:
+    return Trial("SYN", Feeder(given, subject), ANSWERED, counters, COUNT)
 
 
 def counting(**growth: int) -> Counters:
     return iter([{}, growth]).__next__
 
 
-def test_answered_and_counted_syns_are_timed(floor: Subject, cache_dir: Path) -> None:
-    (samples,) = harness.costs([trial(syns(), floor, cache_dir, counting(challenged=FED))], ROUNDS)
+def test_answered_and_counted_syns_are_timed(floor: Subject) -> None:
+    (samples,) = harness.costs([trial(syns(), floor, counting(challenged=FED))], ROUNDS)
     assert len(samples) == ROUNDS
 
 
-def test_every_frame_is_fed_afresh(floor: Subject, cache_dir: Path) -> None:
-    assert harness.fits(ANSWERED, syns(), Feeder(syns(), floor, cache_dir).outputs())
+def test_every_frame_is_fed_afresh(floor: Subject) -> None:
+    assert harness.fits(ANSWERED, syns(), Feeder(syns(), floor).outputs())
 
 
-def test_a_wrong_verdict_is_rejected(floor: Subject, cache_dir: Path) -> None:
+def test_a_wrong_verdict_is_rejected(floor: Subject) -> None:
     with pytest.raises(WrongOutcomeError, match="PASS, not TX"):
-        harness.costs([trial(syns("Apple"), floor, cache_dir)], ROUNDS)
+        harness.costs([trial(syns("Apple"), floor)], ROUNDS)
 
 
-def test_a_wrong_frame_is_rejected(floor: Subject, cache_dir: Path) -> None:
+def test_a_wrong_frame_is_rejected(floor: Subject) -> None:
     # The floor takes every SYN to be 74 bytes long, so its checksum leaves this data out.
     clients = addresses.senders(COUNT)
     layout = frames.SYN_LAYOUTS["Linux"]
     with_data = frames.Segments(clients, 80, frames.SYN, layout, clients.seqs, payload=b"data")
     with pytest.raises(WrongOutcomeError, match="a wrong frame"):
-        harness.costs([trial(with_data.frames(), floor, cache_dir)], ROUNDS)
+        harness.costs([trial(with_data.frames(), floor)], ROUNDS)
 
 
 @pytest.mark.parametrize("growth", [{"challenged": FED - 1, "blocked": 1}, {"challenged": FED + 1}])
-def test_counters_that_disagree_are_rejected(
-    floor: Subject, cache_dir: Path, growth: dict[str, int]
-) -> None:
+def test_counters_that_disagree_are_rejected(floor: Subject, growth: dict[str, int]) -> None:
     with pytest.raises(WrongOutcomeError, match=f"{FED} frames should count as challenged"):
-        harness.costs([trial(syns(), floor, cache_dir, counting(**growth))], ROUNDS)
+        harness.costs([trial(syns(), floor, counting(**growth))], ROUNDS)
 
 
 @pytest.mark.parametrize("layout", frames.SYN_LAYOUTS)

@@ -85,17 +85,8 @@ class Bench:
         (self.folder / "levee.json").write_text(json.dumps(program))
         return 'pipeline = "."'
 
-    def _share_compiled_programs(self) -> None:
-        """Only the first test waits for clang."""
-        shared = self.folder.parent / "objects"
-        shared.mkdir(exist_ok=True)
-        self.network.switch.run("install", "-dm700", self.state, self.state / "xdp")
-        self.network.switch.run("ln", "-sfn", shared, self.state / "xdp/objects")
-
     def launch(self, prelude: str = "", /, **constants: int) -> None:
         """`levee run`. Timers are shortened by name, such as stations__IDLE_SECONDS=1."""
-        if self.target is Target.XDP:
-            self._share_compiled_programs()
         program = [
             f"import levee.{module}; levee.{module}.{name} = {value}"
             for module, name, value in ((*key.split("__", 1), v) for key, v in constants.items())

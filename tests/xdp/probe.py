@@ -61,11 +61,15 @@ SEC("xdp.frags") int levee(struct xdp_md *ctx) {{
 """
 
 
-def load(
-    json: Json, source: str, cache: Path, inherited: Mapping[str, libbpf.Descriptor] | None = None
-) -> Program:
+def build(json: Json, source: str) -> tuple[Layout, Path]:
     layout = Layout(json)
-    return Program(layout, compile_source(layout.c_source() + source, cache), inherited or {})
+    return layout, compile_source(layout.c_source() + source)
+
+
+def load(
+    json: Json, source: str, inherited: Mapping[str, libbpf.Descriptor] | None = None
+) -> Program:
+    return Program(*build(json, source), inherited or {})
 
 
 class _TestRun(ctypes.Structure):

@@ -7,20 +7,25 @@ from pathlib import Path
 import pytest
 
 from levee import pipeline
-from levee_xdp.device import build
-from xdp import guest
+from levee_xdp.build import Build
+from xdp import guest, probe
+from xdp.test_output import SOURCE
 
 TESTS = ("tests/packets/test_cases.py", "tests/xdp/test_output.py")
-OPTIONS = ("-p", "xdp.prebuilt", "-p", "no:cacheprovider", "-q", "--color=no", "--maxfail=5")
+OPTIONS = ("-p", "no:cacheprovider", "-p", "no:xdist", "-q", "--color=no", "--maxfail=5")
+# Emulation is slow, so each case wears two of its dresses: plain IPv4, and IPv6 under two tags.
+CHOICE = ("-m", "not bmv2", "-k", "not xdp-ipv4-vlan and (not xdp-ipv6 or xdp-ipv6-qinq)")
 
 
 def test_the_packet_cases_pass_on_linux_6_1(tmp_path: Path) -> None:
+    # The guest can read this machine's cache, but not add to it.
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("levee_xdp.storage.machine.possible_cpus", lambda: guest.POSSIBLE_CPUS)
         patch.setattr("levee_xdp.storage.machine.tick_ns", lambda: guest.TICK_NS)
-        build(pipeline.load("xdp").config, tmp_path / "objects")
+        shipped = Build(pipeline.load("xdp").config).object_file()
+        probe.build(probe.pipeline(), SOURCE)
 
-    command = ["env", f"PREBUILT_OBJECTS={tmp_path / 'objects'}", sys.executable, "-m", "pytest"]
-    console = guest.run([*command, *OPTIONS, "-m", "not bmv2", *TESTS], tmp_path, seconds=1200)
+    command = ["env", f"LEVEE_CACHE={shipped.parent}", sys.executable, "-m", "pytest"]
+    console = guest.run([*command, *OPTIONS, *CHOICE, *TESTS], tmp_path, seconds=1200)
     assert "exit status 0" in console, console
     assert re.search(r"^\d+ passed(, \d+ deselected)? in ", console, re.MULTILINE), console

@@ -61,7 +61,7 @@ class Bench:
     def __init__(self, wires: Wires, directory: Path) -> None:
         directory.mkdir(exist_ok=True)
         self.wires, self.attachment = wires, Attachment(directory)
-        self.program: Program = probe.load(probe.pipeline(), SOURCE, directory)
+        self.program: Program = probe.load(probe.pipeline(), SOURCE)
         add_label(self.program.descriptor, self.attachment.label)
 
     def attach(self, *ports: int) -> None:

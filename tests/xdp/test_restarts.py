@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from finsy.proto import p4r
 
+from levee_xdp import build
 from levee_xdp.errors import SwitchError
 from levee_xdp.lowering import lower
 from levee_xdp.switch import XdpSwitch, detach
@@ -160,7 +161,8 @@ async def test_a_new_version_runs_its_own_code_over_the_old_state(
     async with primary_of(state_dir, 1, 2) as (switch, client):
         await set_up(switch, client)
     program = program_id()
-    monkeypatch.setattr("levee_xdp.device.lower", lambda pipeline: lower(pipeline) + "// newer")
+    monkeypatch.setattr("levee_xdp.build._GENERATOR", f"after {build._GENERATOR}")
+    monkeypatch.setattr("levee_xdp.build.lower", lambda pipeline: lower(pipeline) + "// newer")
     async with primary_of(state_dir, 1, 2) as (switch, client):
         assert await state_of(client) == STATE
         switch.attach()

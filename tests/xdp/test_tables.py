@@ -4,7 +4,6 @@ import random
 import threading
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import pytest
 from grpc import StatusCode
@@ -39,17 +38,17 @@ def mark(number: int) -> Action:
 
 
 class Lookups:
-    def __init__(self, table: Json, key: Key, cache: Path) -> None:
-        self._key, self._cache, self._json = key, cache, probe.pipeline([table])
+    def __init__(self, table: Json, key: Key) -> None:
+        self._key, self._json = key, probe.pipeline([table])
         arguments = ", ".join(f"w[{i}]" for i in range(sum(word_count(n) for _, n in key)))
         self._source = probe.main(f"""
             const struct entry_0 *e = table_0({arguments});
             w[0] = e->hit, w[1] = e->action, w[2] = e->data.a1.p0_0;
             w[3] = e->data.a1.p1_0, w[4] = e->data.a1.p1_1, w[5] = e->data.a1.p2_0;""")
-        self._take(probe.load(self._json, self._source, cache))
+        self._take(probe.load(self._json, self._source))
 
     def restart(self) -> None:
-        self._take(probe.load(self._json, self._source, self._cache, self._program.maps))
+        self._take(probe.load(self._json, self._source, self._program.maps))
 
     def _take(self, program: Program) -> None:
         self._program, self.table = program, program.tables["t"]
@@ -73,9 +72,9 @@ def cut(key: Key, values: Sequence[int], length: int) -> Match:
 
 
 @pytest.mark.parametrize("name", KEYS)
-def test_random_writes_and_restarts_agree_with_a_model(name: str, tmp_path: Path) -> None:
+def test_random_writes_and_restarts_agree_with_a_model(name: str) -> None:
     key, size = KEYS[name]
-    lookup = Lookups(probe.table(key, size), key, tmp_path)
+    lookup = Lookups(probe.table(key, size), key)
     chance = random.Random(name)
     longest = sum(width for kind, width in key if kind == "lpm")
     centres = [[chance.getrandbits(width) for _, width in key] for _ in range(6)]
@@ -107,9 +106,9 @@ def test_random_writes_and_restarts_agree_with_a_model(name: str, tmp_path: Path
     assert {entry.match: entry.action for entry in lookup.table.entries()} == model
 
 
-def test_a_table_holds_exactly_its_size_of_consecutive_keys(tmp_path: Path) -> None:
+def test_a_table_holds_exactly_its_size_of_consecutive_keys() -> None:
     key, size = [("lpm", 32)], 50_000
-    lookup = Lookups(probe.table(key, size), key, tmp_path)
+    lookup = Lookups(probe.table(key, size), key)
     for address in range(size):
         lookup.table.insert(Entry(Match((address,), 32), NONE))
     lookup.restart()
@@ -119,8 +118,8 @@ def test_a_table_holds_exactly_its_size_of_consecutive_keys(tmp_path: Path) -> N
     assert [address for address in range(size + 9) if lookup(address)[0]] == list(range(size))
 
 
-def test_the_default_entry_changes_and_is_restored(tmp_path: Path) -> None:
-    lookup = Lookups(probe.table([]), [], tmp_path)
+def test_the_default_entry_changes_and_is_restored() -> None:
+    lookup = Lookups(probe.table([]), [])
     for number in range(600):
         lookup.table.set_default(mark(number))
         assert lookup() == (False, mark(number))
@@ -130,23 +129,23 @@ def test_the_default_entry_changes_and_is_restored(tmp_path: Path) -> None:
     assert lookup() == (False, NONE)
 
 
-def test_constant_entries_are_loaded(tmp_path: Path) -> None:
+def test_constant_entries_are_loaded() -> None:
     key = [("lpm", 16)]
     entry = {
         "match_key": [{"key": "0x12ff", "prefix_length": 8}],
         "action_entry": {"action_id": 3, "action_data": ["0x1", "0x2", "-0x1"]},
     }
-    lookup = Lookups(probe.table(key, entries=[entry]), key, tmp_path)
+    lookup = Lookups(probe.table(key, entries=[entry]), key)
     assert lookup(0x1234) == (True, Action("mark", (1, 2, 255)))
     assert lookup(0x1334) == (False, NONE)
 
 
-def test_a_reader_never_sees_a_torn_or_missing_entry(tmp_path: Path) -> None:
+def test_a_reader_never_sees_a_torn_or_missing_entry() -> None:
     source = probe.main("""
         const struct entry_0 *e = table_0(w[0]);
         w[1] += !e->hit || e->data.a1.p0_0 != e->data.a1.p1_0;
         w[2] += w[3] != e->data.a1.p0_0, w[3] = e->data.a1.p0_0;""")
-    program = probe.load(probe.pipeline([probe.table([("lpm", 32)], 4)]), source, tmp_path)
+    program = probe.load(probe.pipeline([probe.table([("lpm", 32)], 4)]), source)
     table, steady = program.tables["t"], Match((0x0A000000,), 8)
     table.insert(Entry(steady, Action("mark", (0, 0, 0))))
     results: list[tuple[int, ...]] = []
@@ -169,9 +168,9 @@ def test_a_reader_never_sees_a_torn_or_missing_entry(tmp_path: Path) -> None:
     assert not any(faults for _, faults, *_ in results)
 
 
-def test_only_entries_without_hits_expire(tmp_path: Path) -> None:
+def test_only_entries_without_hits_expire() -> None:
     key = [("exact", 32)]
-    lookup = Lookups(probe.table(key, support_timeout=True), key, tmp_path)
+    lookup = Lookups(probe.table(key, support_timeout=True), key)
     for address, timeout in enumerate([50_000_000, 50_000_000, 0, 50_000_000]):
         lookup.table.insert(Entry(Match((address,)), NONE, timeout))
     lookup.table.delete(Match((3,)))

@@ -28,7 +28,6 @@ def bench(
         typer.Option(exists=True, file_okay=False, help="Another compiled pipeline for XDP."),
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="A quarter of the rounds.")] = False,
-    cache: Annotated[Path, typer.Option(help="Keeps compiled programs.")] = Path("build/bench"),
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
 ) -> None:
@@ -37,7 +36,7 @@ def bench(
         raise typer.BadParameter(f"no row {unknown[0]!r}; choose from {', '.join(ROWS)}")
     if as_json and markdown:
         raise typer.BadParameter("choose one of --json and --markdown")
-    settings = Settings(cache.resolve(), pipeline and pipeline.resolve(), quick)
+    settings = Settings(pipeline and pipeline.resolve(), quick)
 
     def measure_and_print() -> int:
         findings = _measure([name for name in ROWS if name in (rows or ROWS)], settings)

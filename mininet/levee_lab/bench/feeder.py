@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from mmap import mmap
-from pathlib import Path
 
 import numpy as np
 
@@ -42,7 +41,7 @@ class Feeder:
     the subject's tables out of the cache.
     """
 
-    def __init__(self, frames: Bytes, subject: Subject, cache_dir: Path) -> None:
+    def __init__(self, frames: Bytes, subject: Subject) -> None:
         self._frames = frames
         self._subject = subject
         count, length = frames.shape
@@ -55,9 +54,7 @@ class Feeder:
         self._plan["frame"][:length] = frames[0]
         self._maps = {"plans": plans, "patches": patches}
         section = '"xdp.frags"' if subject.multi_buffer else '"xdp"'
-        self._object = kernel.build(
-            "feeder", cache_dir, SECTION=section, PATCHES=PATCHES, LONGEST=LONGEST
-        )
+        self._object = kernel.build("feeder", SECTION=section, PATCHES=PATCHES, LONGEST=LONGEST)
         self._loaded = self._load()
 
     def run(self, count: int) -> kernel.Run:

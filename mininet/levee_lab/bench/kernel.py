@@ -60,11 +60,11 @@ class _RunOptions(ctypes.Structure):
     )
 
 
-def build(name: str, cache_dir: Path, **constants: int | str) -> Path:
+def build(name: str, **constants: int | str) -> Path:
     """The object file for NAME.bpf.c of this package."""
     defines = "".join(f"#define {key} {value}\n" for key, value in constants.items())
     source = Path(__file__).with_name(f"{name}.bpf.c").read_text()
-    return compile_source(_PRELUDE + defines + source, cache_dir)
+    return compile_source(_PRELUDE + defines + source)
 
 
 def test_run(program: Descriptor, frame: bytes, ifindex: int, repeat: int) -> Run:

@@ -158,9 +158,8 @@ def _beside_ipv4(sites: Sites, trials: Sequence[Trial]) -> Iterator[Result]:
 
 
 def _floor(sites: Sites, syns: Bytes) -> Trial:
-    cache_dir = sites.settings.cache_dir
-    subject = replace(sites.usual.subject(), program=peers.floor_program(cache_dir))
-    return Trial("floor", Feeder(syns, subject, cache_dir), ANSWERED, None, FLOOR_FRAMES)
+    subject = replace(sites.usual.subject(), program=peers.floor_program())
+    return Trial("floor", Feeder(syns, subject), ANSWERED, None, FLOOR_FRAMES)
 
 
 def _answering(site: Site, name: str, layout: str = "Linux", tags: int = 0) -> Trial:

@@ -1,7 +1,6 @@
 """Networks on which something else does Levee's job."""
 
 import socket
-from pathlib import Path
 
 from levee_lab import plan, website
 from levee_lab.bench import kernel
@@ -28,13 +27,13 @@ table ip proxy {{
 }}"""
 
 
-def floor_program(cache_dir: Path) -> Descriptor:
-    return libbpf.load(kernel.build("floor", cache_dir), {}, ["least_proxy"], [])["least_proxy"]
+def floor_program() -> Descriptor:
+    return libbpf.load(kernel.build("floor"), {}, ["least_proxy"], [])["least_proxy"]
 
 
 def floor_at_the_switch(sites: Sites) -> Network:
     """Shows what the lab's veth cables allow any XDP program."""
-    network, program = sites.network(), floor_program(sites.settings.cache_dir)
+    network, program = sites.network(), floor_program()
     with network.switch.entered():
         libbpf.attach(socket.if_nametoindex(OUTSIDE), program, libbpf.XdpMode.native)
     return network
@@ -44,7 +43,7 @@ def bare_redirect(sites: Sites) -> Network:
     network = sites.network()
     with network.switch.entered():
         outside, inside = map(socket.if_nametoindex, (OUTSIDE, INSIDE))
-        built = kernel.build("wire", sites.settings.cache_dir, OUTSIDE=outside, INSIDE=inside)
+        built = kernel.build("wire", OUTSIDE=outside, INSIDE=inside)
         program = libbpf.load(built, {}, ["wire"], [])["wire"]
         for ifindex in (outside, inside):
             libbpf.attach(ifindex, program, libbpf.XdpMode.native)

@@ -40,7 +40,6 @@ EACH_STRATEGY: list[Table] = [
 
 @dataclass(frozen=True)
 class Settings:
-    cache_dir: Path
     pipeline: Path | None = None
     quick: bool = False
 
@@ -62,12 +61,6 @@ class Site(Levee):
         super().__init__(network.switch, target, services, work_dir)
         self.network = network
         self._settings = settings
-        # With a new state directory, every start would compile the pipeline again.
-        objects = settings.cache_dir / "pipelines"
-        objects.mkdir(parents=True, exist_ok=True)
-        self.state_dir.mkdir(mode=0o700)
-        (self.state_dir / "xdp").mkdir()
-        (self.state_dir / "xdp" / "objects").symlink_to(objects)
 
     def configure(self, services: Sequence[Table]) -> None:
         super().configure(services)
@@ -91,7 +84,7 @@ class Site(Levee):
         return attached(self.network.switch, interface)
 
     def feeder(self, frames: Bytes, interface: str = OUTSIDE) -> Feeder:
-        return Feeder(frames, self.subject(interface), self._settings.cache_dir)
+        return Feeder(frames, self.subject(interface))
 
     def trial(
         self, name: str, frames: Bytes, expected: Expected, interface: str = OUTSIDE

@@ -42,5 +42,5 @@ def trial(sites: Sites, sources: Bytes, frames: Bytes) -> Trial:
         counts = re.findall(r"(XDP_\w+) +(\d+) pkts", switch.run("xdp-filter", "status"))
         return {verdict: int(count) for verdict, count in counts}
 
-    feeder = Feeder(frames, subject, sites.settings.cache_dir)
+    feeder = Feeder(frames, subject)
     return Trial("xdp-filter", feeder, Expected("XDP_DROP", kernel.Verdict.DROP), counters)

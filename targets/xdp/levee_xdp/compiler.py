@@ -1,6 +1,6 @@
 """Compiles C to an eBPF object, and keeps the result for the next start."""
 
-import hashlib
+import os
 import platform
 import re
 import shutil
@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from levee_xdp import cache
 from levee_xdp.errors import SwitchError
-from levee_xdp.files import write_whole
 
 # Newer versions make faster code.
 _COMPILERS = ("clang-19", "clang")
@@ -19,24 +19,22 @@ _FLAGS = (*_TARGET, "-O2", "-g", "-fno-strict-aliasing", "-fno-stack-protector")
 _INSTRUCTION = re.compile(rb"\t(\w+|\*)")
 _LABEL_IN_LOOP = re.compile(rb"\.?LBB\w+:.*Loop")
 _WIDENING_MOVE = re.compile(rb"^\tr(\d+ = w\d+)$", re.MULTILINE)
-_KEPT_OBJECTS = 8
+_RECIPE = Path(__file__).read_bytes()
 
 
 def find_clang() -> str | None:
     return next(filter(None, map(shutil.which, _COMPILERS)), None)
 
 
-def compile_source(source: str, cache: Path) -> Path:
-    """The object file for `source`, which is left beside it for reading."""
-    recipe = Path(__file__).read_bytes()
-    digest = hashlib.sha256(recipe + source.encode()).hexdigest()[:24]
-    target = cache / f"{digest}.o"
-    if not target.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        _forget_oldest(cache)
-        write_whole(target.with_suffix(".c"), source.encode())
-        write_whole(target, _compile(target.with_suffix(".c")))
-    return target
+def compile_source(source: str) -> Path:
+    """The object file for `source`."""
+    return compile_file(cache.fetch(f"{cache.name_for(source.encode())}.c", source.encode))
+
+
+def compile_file(source: Path) -> Path:
+    compiler = os.fsencode(os.path.realpath(find_clang() or ""))
+    name = cache.name_for(_RECIPE, compiler, source.read_bytes())
+    return cache.fetch(f"{name}.o", lambda: _compile(source))
 
 
 def _compile(source: Path) -> bytes:
@@ -70,10 +68,3 @@ def _clang(arguments: list[str], given: bytes = b"") -> bytes:
         report = result.stderr.decode(errors="replace")[:2000]
         raise SwitchError(f"clang could not compile the pipeline:\n{report}")
     return result.stdout
-
-
-def _forget_oldest(cache: Path) -> None:
-    sources = sorted(cache.glob("*.c"), key=lambda path: path.stat().st_mtime)
-    for source in sources[:-_KEPT_OBJECTS]:
-        source.with_suffix(".o").unlink(missing_ok=True)
-        source.unlink()

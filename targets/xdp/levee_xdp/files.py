@@ -10,7 +10,7 @@ def write_whole(path: Path, content: bytes) -> None:
     """Leaves a file alone if it is right already, so that a restart needs no free space."""
     if path.exists() and path.read_bytes() == content:
         return
-    draft = path.with_suffix(".draft")
+    draft = path.with_name(f"{path.name}.draft")
     try:
         with draft.open("wb") as file:
             file.write(content)
