@@ -138,9 +138,9 @@ class Stream:
             client = int(ip_address(self.random.choice(CLIENTS[self.random.choice([4, 6])])))
             self.call("insert", "whitelist", (1, *divmod(client, 2**64), 0, 0), "admit")
 
-    def protect(self, group, port, service):
+    def protect(self, group, port, service, modes=("always",) * 6 + ("auto",) * 3 + ("observe",)):
         random, enums = self.random, self.switch.enums
-        mode = enums["Mode"][random.choice(["always"] * 6 + ["auto"] * 3 + ["observe"])]
+        mode = enums["Mode"][random.choice(modes)]
         strategy = enums["Strategy"][random.choice(["cookie"] * 6 + sorted(enums["Strategy"]))]
         scope = enums["Scope"][random.choice(sorted(enums["Scope"]))]
         choices = (service, mode, strategy, scope, random.random() < 0.3)
@@ -156,6 +156,8 @@ class Stream:
         return Conversation(random, wire.Tcp(client, server, ports, tags=tags))
 
     def flood(self, talk):
+        self.call("delete", "services", (1, 80))
+        self.protect(1, 80, 1, modes=("auto", "observe"))
         for number in range(70):
             syn = talk.client.template.but(ports=(1024 + number, 80))
             self.exchange(OUTSIDE, syn.frame(), syn)
