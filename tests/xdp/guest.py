@@ -19,7 +19,7 @@ TICK_NS = 4_000_000
 # Each comes after those that it needs.
 _MODULES = (
     *("virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci"),
-    *("netfs", "fscache", "9pnet", "9pnet_virtio", "9p", "veth", "llc", "stp", "bridge"),
+    *("netfs", "fscache", "9pnet", "9pnet_virtio", "9p", "veth", "llc", "stp", "bridge", "tun"),
 )
 _INIT = """#!/busybox sh
 export PATH={path} TMPDIR=/run HOME=/run

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from levee_xdp import drivers
 from levee_xdp.attachment import Attachment
+from levee_xdp.drivers import Ability
 from levee_xdp.errors import SwitchError
 from levee_xdp.libbpf import add_label
+from levee_xdp.needs import kernel_version
 from levee_xdp.program import Program
 from xdp import probe
 from xdp.wires import Wires, frame, shell
@@ -104,6 +107,20 @@ def test_jumbo_frames_pass(wires: Wires, tmp_path: Path, one_cpu: None, native: 
     bench.attach(1, 2, 3)
     back, onward = order(PORT, 1, size=9014), order(PORT, 3, size=9014)
     assert bench.outcome(back, onward) == {1: [back], 3: [onward]}
+
+
+@pytest.mark.parametrize("lacking", [Ability(0), Ability.REDIRECTS, Ability.TRANSMITS])
+def test_a_driver_that_cannot_redirect_gets_generic_mode(
+    wires: Wires, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, lacking: Ability
+) -> None:
+    reported = drivers._abilities
+    monkeypatch.setattr(drivers, "_abilities", lambda ifindex: reported(ifindex) & ~lacking)
+    wires.add(1)
+    shell("ip tuntap add p2 mode tap")
+    bench = Bench(wires, tmp_path)
+    bench.attach(1, 2)
+    is_noticed = lacking and kernel_version() >= (6, 3)
+    assert set(bench.modes().values()) == {"generic" if is_noticed else "native"}
 
 
 def test_a_frame_goes_to_each_port_of_its_group(bench: Bench) -> None:

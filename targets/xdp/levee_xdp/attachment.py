@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from levee_xdp import libbpf
+from levee_xdp import drivers, libbpf
 from levee_xdp.errors import SwitchError
 from levee_xdp.libbpf import Descriptor, XdpMode
 from levee_xdp.nic import Interfaces
@@ -62,13 +62,13 @@ class Attachment:
         """Detaches from the named interfaces, or from all, and restores their settings."""
         self._interfaces.release(self._interfaces.names if names is None else names, self._detach)
 
-    def _try_native(self, program: Program, names: Iterable[str]) -> bool:
+    def _try_native(self, program: Program, names: Collection[str]) -> bool:
         try:
             for name in names:
                 libbpf.attach(_index(name), program.descriptor, XdpMode.native)
         except OSError:
             return False
-        return True
+        return all(map(drivers.can_switch, names))
 
     def _attach_generic(self, program: Program, names: Iterable[str]) -> None:
         for ifindex in map(_index, names):

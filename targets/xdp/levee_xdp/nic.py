@@ -14,7 +14,6 @@ from pyroute2.ethtool.ioctl import IoctlEthtool
 from levee_xdp import namespaces
 from levee_xdp.errors import SwitchError
 from levee_xdp.files import write_whole
-from levee_xdp.needs import kernel_version
 
 Settings = dict[str, bool]
 
@@ -37,10 +36,6 @@ _PORT = {
 # from native XDP unless it has GRO or a program of its own.
 _VETH_PEER = {"tx-checksum-ip-generic": False, "tx-checksum-sctp": False, **_TAGS_STAY_IN_FRAMES}
 _POLLING = {"rx-gro": True}
-
-# Above this MTU drivers spread a frame over several buffers, which older kernels cannot redirect.
-_ONE_BUFFER_MTU = 3000
-_REDIRECTS_SEVERAL_BUFFERS = (6, 3)
 
 
 @dataclass(frozen=True)
@@ -78,7 +73,7 @@ class Interfaces:
         return list(self._changes)
 
     def prepare(self, name: str) -> bool:
-        """Returns whether native XDP can be trusted to send through the interface."""
+        """Returns False for a veth whose peer is out of sight, and so unfit for native XDP."""
         found = namespaces.run_in(namespaces.current(), partial(_needs, name))
         assert found
         needs, allows_native = found
@@ -115,9 +110,8 @@ def _needs(name: str, netlink: IPRoute) -> tuple[dict[Link, Settings], bool]:
     """What an interface and its veth peer must be set to, and whether native XDP will do."""
     (own,) = netlink.link("get", ifname=name)
     needs = {_identify(own): _PORT}
-    fits = own.get("mtu") <= _ONE_BUFFER_MTU or kernel_version() >= _REDIRECTS_SEVERAL_BUFFERS
     if own.get(("linkinfo", "kind")) != "veth":
-        return needs, fits
+        return needs, True
     elsewhere = own.get("link_netnsid")
     home = namespaces.current() if elsewhere is None else namespaces.with_id(netlink, elsewhere)
 
@@ -127,7 +121,7 @@ def _needs(name: str, netlink: IPRoute) -> tuple[dict[Link, Settings], bool]:
         return {_identify(peer): _VETH_PEER if has_program else _VETH_PEER | _POLLING}
 
     peer = namespaces.run_in(home, peer_needs) if home else None
-    return needs | (peer or {}), fits and peer is not None
+    return needs | (peer or {}), peer is not None
 
 
 def _identify(message: Any) -> Link:
