@@ -1,6 +1,7 @@
 """Remote switches: restarts, dead links, mutual TLS, and sharing a switch with the shell."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from controller.bench import Bench, service
 from levee_bmv2.switch import Bmv2Switch, MutualTls
 from levee_lab import plan
+from levee_lab.network import INSIDE, OUTSIDE
 from levee_lab.protection import Target
 from levee_lab.waiting import wait_until
 
@@ -41,6 +43,34 @@ def test_a_switch_that_restarts_gets_everything_back(bench: Bench) -> None:
     assert bench.connect().spliced
     assert bench.is_blocked(ONE)
     assert bench.is_blocked(TWO)
+
+
+@pytest.mark.parametrize("target", [Target.XDP])
+def test_an_xdp_switch_in_another_process(bench: Bench) -> None:
+    host, program = bench.network.switch, (sys.executable, "-Pm", "levee_xdp", bench.folder / "s")
+    switch = bench.cleanup.enter_context(host.running(*program, OUTSIDE, INSIDE))
+    assert switch.stdout is not None
+    table = f'address = "{switch.stdout.readline().strip()}"\ntarget = "xdp"'
+    bench.config.write_text(
+        f'state_dir = "state"\n[[switch]]\n{table}\noutside = 1\ninside = 2\n{service()}'
+    )
+    bench.start()
+    connection = bench.connect()
+    assert connection.spliced
+
+    switch.kill()
+    switch.wait()
+    connection.exchange()
+    assert "saved, but not yet in force" in bench.levee("block", ONE, status=1)
+    bench.cleanup.enter_context(host.running(*program, OUTSIDE, INSIDE))
+    bench.wait_until_protected()
+    assert bench.is_blocked(ONE)
+    connection.exchange()
+
+    assert "cutting up to 1 spliced connection" in bench.levee("stop")
+    assert not bench.connect(ONE).spliced
+    host.run(*program, "--stop")
+    assert "xdp" not in host.run("ip", "link", "show", OUTSIDE)
 
 
 @only_bmv2

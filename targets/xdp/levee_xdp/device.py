@@ -1,7 +1,7 @@
 """The XDP switch as the P4Runtime server sees it: turns a pipeline config into a program."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from mmap import mmap
 from pathlib import Path
@@ -38,6 +38,7 @@ class XdpDevice:
     def __init__(self, directory: Path, owner: str) -> None:
         self._directory, self._owner = directory, owner
         self.pipeline: XdpPipeline | None = None
+        self.on_commit: Callable[[], None] = lambda: None
         self._inheritance: Mapping[str, Descriptor] = {}
 
     def adopt(self, running: Descriptor) -> None:
@@ -62,6 +63,11 @@ class XdpDevice:
         with _as_refusal():
             inherited = self._inheritance if keep_state else {}
             pipeline = await asyncio.to_thread(lambda: self._load(Build(config), inherited))
+            previous, self.pipeline = self.pipeline, pipeline
+            try:
+                self.on_commit()
+            finally:  # If that fails, the old pipeline stays.
+                self.pipeline = previous
             return self._install(pipeline)
 
     def forget_other_configs(self) -> None:

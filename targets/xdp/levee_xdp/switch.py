@@ -22,8 +22,11 @@ _LONGEST_SOCKET_PATH = 107
 class XdpSwitch:
     """Serves P4Runtime while it is entered, and picks up what an earlier one left attached."""
 
-    def __init__(self, ports: Mapping[int, str], state_dir: Path) -> None:
+    def __init__(
+        self, ports: Mapping[int, str], state_dir: Path, *, attaches_at_commit: bool = False
+    ) -> None:
         self._ports = _checked(ports)
+        self._attaches_at_commit = attaches_at_commit
         self._directory = state_dir.absolute() / _DIRECTORY
         self._socket = state_dir.absolute() / "p4runtime.sock"
         self.address = f"unix:{quote(os.fsencode(self._socket))}"
@@ -44,6 +47,10 @@ class XdpSwitch:
                 stack.callback(self._device.close)
                 if running := self._attachment.running(self._ports.values()):
                     self._device.adopt(next(iter(running.values()))[0])
+                if self._attaches_at_commit:
+                    self._device.on_commit = self.attach
+                    if self._device.pipeline:
+                        self.attach()
                 with _private_files():
                     await stack.enter_async_context(serve(self._device, self.address))
             self._exit = stack.pop_all()
