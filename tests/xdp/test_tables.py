@@ -179,7 +179,7 @@ def test_only_entries_without_hits_expire() -> None:
     deadline = time.monotonic() + 10
     while len(notices) < 2 and time.monotonic() < deadline:
         lookup(0)
-        notices += lookup.table.expired()
+        notices += (entry for step in lookup.table.expired() for entry in step)
         time.sleep(0.01)
     assert [notice.match for notice in notices] == [Match((1,))] * 2
     assert notices[1].idle_ns >= 2_050_000_000

@@ -54,8 +54,8 @@ class Table(Protocol):
     def set_default(self, action: Action | None) -> None:
         """None restores the program's own default."""
 
-    def expired(self) -> Iterator[Entry]:
-        """Called several times a second; gives the idle entries that are due a notice."""
+    def expired(self) -> Iterator[list[Entry]]:
+        """Called several times a second; gives, in short steps, the entries due a notice."""
 
 
 class Counter(Protocol):

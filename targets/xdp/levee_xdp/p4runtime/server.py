@@ -25,6 +25,7 @@ _API_VERSION = "1.4.1"
 _LARGEST_REQUEST = 256 << 20
 _ENTITIES_PER_MESSAGE = 256
 _SWEEP_SECONDS = 0.25
+_SWEEP_PAUSE_SECONDS = 0.001
 _GRACE_SECONDS = 0.1
 
 
@@ -222,8 +223,11 @@ class _Service:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             tables = self._loaded.tables.values() if self._loaded else ()
-            idle = (entry for table in tables if table.ages for entry in table.idle_entries())
-            for chunk in _in_chunks(idle):
-                notice = p4r.IdleTimeoutNotification(table_entry=chunk, timestamp=time.time_ns())
-                self._arbiter.offer(p4r.StreamMessageResponse(idle_timeout_notification=notice))
-                await asyncio.sleep(0)
+            for idle in (step for table in tables if table.ages for step in table.idle_entries()):
+                for chunk in _in_chunks(idle):
+                    notice = p4r.IdleTimeoutNotification(
+                        table_entry=chunk, timestamp=time.time_ns()
+                    )
+                    self._arbiter.offer(p4r.StreamMessageResponse(idle_timeout_notification=notice))
+                # A request takes many turns of the loop, so yielding just one would still delay it.
+                await asyncio.sleep(_SWEEP_PAUSE_SECONDS)

@@ -118,11 +118,12 @@ class TableService:
                     message.time_since_last_hit.elapsed_ns = entry.idle_ns
                 yield entity
 
-    def idle_entries(self) -> Iterator[p4r.TableEntry]:
-        for entry in self._table.expired():
-            message = p4r.TableEntry()
-            self._encode_identity(entry, message)
-            yield message
+    def idle_entries(self) -> Iterator[list[p4r.TableEntry]]:
+        for entries in self._table.expired():
+            messages = [p4r.TableEntry() for _ in entries]
+            for entry, message in zip(entries, messages, strict=True):
+                self._encode_identity(entry, message)
+            yield messages
 
     def _existing(self, match: Match) -> Entry:
         entry = self._table.get(match)

@@ -24,6 +24,7 @@ from levee_xdp.storage.table_shape import EMPTY, InitialEntry, TableShape
 Offsets = NDArray[np.int64]
 
 _NOTICE_REPEAT_NS = 2_000_000_000
+_ROWS_A_STEP = 8192
 
 
 class MemoryTable:
@@ -122,21 +123,26 @@ class MemoryTable:
         if previous:
             self._defaults.release(previous)
 
-    def expired(self) -> Iterator[Entry]:
-        shape, now = self._shape, time.monotonic_ns()
-        rows = self._rows[: (self._pool.untouched - shape.entries_at) // shape.entry_size]
+    def expired(self) -> Iterator[list[Entry]]:
+        used = (self._pool.untouched - self._shape.entries_at) // self._shape.entry_size
+        now, before = time.monotonic_ns(), self._swept_ns
+        self._swept_ns = now
+        for first in range(0, used, _ROWS_A_STEP):
+            rows = self._rows[first : min(used, first + _ROWS_A_STEP)]
+            yield list(self._snapshot(first + self._due(rows, now, now - before)))
+
+    def _due(self, rows: NDArray[np.uint8], now: int, interval: int) -> Offsets:
+        shape = self._shape
         timeouts = rows.view(np.int64)[:, shape.timeout_at // 8]
         last_hits = rows.view(np.int64)[:, shape.last_hit_at // 8]
         seen = rows[:, shape.key_size + layout.SEEN]
         hit = np.flatnonzero(seen)
-        last_hits[hit] = now
+        last_hits[hit] = time.monotonic_ns()
         seen[hit] = 0
         overdue = now - last_hits - timeouts
         idle = np.flatnonzero((overdue >= 0) & (timeouts > 0))
         # A notice may be lost, so it is repeated for as long as the entry stays idle.
-        due = idle[overdue[idle] % _NOTICE_REPEAT_NS < now - self._swept_ns]
-        self._swept_ns = now
-        return self._snapshot(due)
+        return idle[overdue[idle] % _NOTICE_REPEAT_NS < interval]
 
     def _pack(self, match: Match) -> int:
         shape = self._shape
