@@ -1,6 +1,7 @@
 """`levee run`: the stewards of all switches, and the commands that steer them."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -14,7 +15,7 @@ from levee import control_server, deployment, ledger, status, stopping
 from levee.builtin import BuiltIn
 from levee.deployment import Deployment
 from levee.errors import LeveeError
-from levee.keys import Clock, KeyRing
+from levee.keys import NOTICE_MS, Clock, KeyRing
 from levee.ledger import Edit, Grounds
 from levee.lists import Lists
 from levee.session import LinkError
@@ -34,6 +35,8 @@ async def run(file: Path) -> None:
         log.warning("%s", warning)
     # SQLite gives up the GIL at every row, and by default waits 5 ms to get it from a busy loop.
     sys.setswitchinterval(0.0005)
+    # A full collection would otherwise walk all that was imported, while digests wait.
+    gc.freeze()
     await Controller(file, deployed).run()
 
 
@@ -86,7 +89,10 @@ class Controller:
                 opening = BuiltIn.open(deployed.interfaces, deployed.state)
                 self._built_in = await stack.enter_async_context(opening)
             clock = Clock()
-            shared = Shared(clock, KeyRing(deployed.state, clock.now()), self._lists, self._adopted)
+            keys = KeyRing(deployed.state, clock.now())
+            # After the wall clock was set back, the saved keys would not come due for as long.
+            clock.catch_up(keys.keys.changeover - NOTICE_MS)
+            shared = Shared(clock, keys, self._lists, self._adopted)
             for site in deployed.sites:
                 endpoint = self._built_in.endpoint if self._built_in else site.endpoint
                 assert endpoint is not None

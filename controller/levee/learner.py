@@ -55,9 +55,10 @@ class Learner:
         self, session: Session, wiring: Wiring, services: Collection[int]
     ) -> None:
         async with self._writing:
-            before = self.stations.rows()
-            self.stations = self.stations.rewired(wiring)
-            await tables.converge(session, before, self.stations.rows(), _IDLE)
+            if wiring != self.stations.wiring:
+                before = self.stations.rows()
+                self.stations = self.stations.rewired(wiring)
+                await tables.converge(session, before, self.stations.rows(), _IDLE)
             await session.delete("whitelist", self.whitelist.keep_services(services))
 
     def hear(self, message: p4r.StreamMessageResponse) -> None:
@@ -75,8 +76,9 @@ class Learner:
             async with self._writing:
                 await self._learn_proofs(session, heard["proof_t"], heard["whitelist"])
                 await self._learn_stations(session, heard["station_t"], heard["sources"])
+            # A proof needs no answer: its repeats may as well be held back until the timeout.
             for message in messages:
-                if message.HasField("digest"):
+                if message.digest.digest_id == self._schema.digests["station_t"]:
                     await session.acknowledge(message.digest)
 
     def _sort(self, messages: list[p4r.StreamMessageResponse]) -> dict[str, list[Key]]:

@@ -27,6 +27,17 @@ class Rule(NamedTuple):
     scope: int
     bloom: int
 
+    def draining(self, schema: Schema) -> "Rule":
+        """Splices as little as it can, yet still stops a flood and leaves clients be in peace."""
+        mode, strategy = schema.enums["Mode"], schema.enums["Strategy"]
+        if self.strategy != strategy["cookie"] or self.mode == mode["observe"]:
+            return self
+        return self._replace(
+            mode=mode["auto"],
+            strategy=strategy["auth_cookie"],
+            scope=schema.enums["Scope"]["source"],
+        )
+
 
 Rules = dict[Prefix, dict[int, Rule]]
 """By server prefix and TCP port."""

@@ -17,7 +17,7 @@ class Stations:
     """
 
     def __init__(self, wiring: Wiring, capacity: int) -> None:
-        self._wiring = wiring
+        self.wiring = wiring
         self._capacity = capacity
         self._share = (capacity - len(wiring.stations)) // len(wiring.inside)
         self._ports: dict[Station, int] = {}
@@ -35,7 +35,7 @@ class Stations:
     def rewired(self, wiring: Wiring) -> "Stations":
         """What still holds of this under another config."""
         after = Stations(wiring, self._capacity)
-        if wiring.inside == self._wiring.inside:
+        if wiring.inside == self.wiring.inside:
             after._once_inside = self._once_inside
         for station, port in self._ports.items():
             after.seen((*station, port))
@@ -44,11 +44,11 @@ class Stations:
     def seen(self, sighting: Key) -> None:
         vlan, mac, port = sighting
         station = vlan, mac
-        inside = self._wiring.inside
+        inside = self.wiring.inside
         current = self._ports.get(station)
         if port == current or port not in inside:
             return
-        if station in self._wiring.stations or not is_unicast(mac):
+        if station in self.wiring.stations or not is_unicast(mac):
             return
         if not inside[port] and (
             station in self._once_inside or (current is not None and inside[current])
@@ -67,12 +67,12 @@ class Stations:
         if self._ports.get((vlan, mac)) == port:
             del self._ports[vlan, mac]
             self._load[port] -= 1
-            if self._wiring.inside[port]:
+            if self.wiring.inside[port]:
                 self._reserve((vlan, mac))
 
     def rows(self, only: set[Station] | None = None) -> Tables:
-        stations = self._ports.keys() | self._wiring.stations.keys() if only is None else only
-        ports = {s: self._wiring.stations.get(s) or self._ports.get(s) for s in stations}
+        stations = self._ports.keys() | self.wiring.stations.keys() if only is None else only
+        ports = {s: self.wiring.stations.get(s) or self._ports.get(s) for s in stations}
         return {
             "destinations": {s: ("send", (port,)) for s, port in ports.items() if port},
             "sources": {(*s, port): ("known", ()) for s, port in ports.items() if port},

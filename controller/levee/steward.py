@@ -66,6 +66,7 @@ class Steward:
         self._lists_due = asyncio.Event()
         self._salt = new_salt()
         self._is_first_contact = True
+        self._is_loading = False
 
     async def run(self) -> None:
         logged = None
@@ -101,8 +102,10 @@ class Steward:
     async def reconfigure(self) -> None:
         """Apply a new `site`. A switch that is out of reach gets it when it is back."""
         self._writable()
-        assert self.session is not None
-        await self._configure(self.session)
+        session = self.session
+        assert session is not None
+        async with self.configuring:
+            await self._configure(session)
 
     async def observe(
         self, session: Session, names: tuple[str, ...] | None = None
@@ -166,17 +169,21 @@ class Steward:
         held = found
         is_current = installed is not None and installed.cookie == pipeline.config.cookie
         if not is_current:
-            log.info("switch %s: loading the pipeline", self.site.name)
+            if not self._is_loading:  # A switch that refuses it is asked again and again.
+                log.info("switch %s: loading the pipeline", self.site.name)
+            self._is_loading = True
             if installed is not None and not pipeline.keeps_state:
                 # BMv2 would forget these but keep their replicas, and send every copy twice.
                 await tables.converge_replication(session, {}, {})
             await session.install(pipeline)
+            self._is_loading = False
             held = await tables.read(session, names)
 
         self._inherit(found)
         await tables.converge(session, held, self._settings())
         await self.learner.restore(session, held)
-        await self._configure(session, found)
+        async with self.configuring:
+            await self._configure(session, found)
         if self.built_in:
             self.built_in.attach()
         return (is_current or pipeline.keeps_state) and any(_arguments(found, "limits"))
@@ -202,27 +209,26 @@ class Steward:
         }
 
     async def _configure(self, session: Session, found: Tables | None = None) -> None:
-        """`found` is what the switch held before its pipeline was replaced."""
-        async with self.configuring:
-            site = self.site
-            wired = site.wiring.rows()
-            held = await tables.read(session, (*services.TABLES, *wired))
-            history = next((t for t in (held, found, self.plan.rows) if t and t["services"]), held)
-            known = services.numbers_of(held)
-            spliced = await activity.read_spliced(session, known)
-            busy = {number for number, count in spliced.items() if count}
-            plan = services.plan(site.services, history, busy, session.schema)
+        """Hold `configuring`. `found` is what the switch held before a new pipeline."""
+        site = self.site
+        wired = site.wiring.rows()
+        held = await tables.read(session, (*services.TABLES, *wired))
+        history = next((t for t in (held, found, self.plan.rows) if t and t["services"]), held)
+        known = services.numbers_of(held)
+        spliced = await activity.read_spliced(session, known)
+        busy = {number for number, count in spliced.items() if count}
+        plan = services.plan(site.services, history, busy, session.schema)
 
-            fresh = set(plan.numbers.values()) - known
-            await activity.reset(session, fresh)
-            for number in fresh:
-                self.activity.pop(number, None)
-            await tables.converge(session, held, plan.rows)
-            self.plan, self.planned_for = plan, site
-            wiring = site.wiring
-            await tables.converge_replication(session, wiring.flood_groups, wiring.clone_sessions)
-            await tables.converge(session, held, wired)
-            await self.learner.reconfigure(session, wiring, services.numbers_of(plan.rows))
+        fresh = set(plan.numbers.values()) - known
+        await activity.reset(session, fresh)
+        for number in fresh:
+            self.activity.pop(number, None)
+        await tables.converge(session, held, plan.rows)
+        self.plan, self.planned_for = plan, site
+        wiring = site.wiring
+        await tables.converge_replication(session, wiring.flood_groups, wiring.clone_sessions)
+        await tables.converge(session, held, wired)
+        await self.learner.reconfigure(session, wiring, services.numbers_of(plan.rows))
 
     async def _keep_time(self, session: Session) -> None:
         while True:
@@ -238,8 +244,9 @@ class Steward:
         """Retires removed services whose splices have closed, and undoes outside changes."""
         while True:
             await asyncio.sleep(_AUDIT_SECONDS)
-            if self.audits:
-                await self._configure(session)
+            async with self.configuring:
+                if self.audits:
+                    await self._configure(session)
             if self.built_in and self.built_in.detached:
                 with suppress(LeveeError):  # The interface is gone for now, as status shows.
                     self.built_in.attach()

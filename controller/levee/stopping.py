@@ -27,7 +27,7 @@ async def let_go(sessions: Sequence[Session], drain: float | None, tell: Tell) -
     spliced = await _spliced(sessions)
     if drain is not None and spliced:
         deadline = time.monotonic() + drain
-        async with _observing(sessions):
+        async with _draining(sessions):
             told = None
             while (spliced := await _spliced(sessions)) and time.monotonic() < deadline:
                 await tell("" if told == spliced else f"draining: {_connections(spliced)} left")
@@ -118,15 +118,14 @@ async def _spliced(sessions: Sequence[Session]) -> int:
 
 
 @asynccontextmanager
-async def _observing(sessions: Sequence[Session]) -> AsyncIterator[None]:
-    """Make no new splices. A drain that is abandoned turns protection back on."""
+async def _draining(sessions: Sequence[Session]) -> AsyncIterator[None]:
+    """A drain that is abandoned puts the configured rules back."""
     changed = []
     try:
         for session in sessions:
             before = await tables.read(session, ["services"])
-            observe = session.schema.enums["Mode"]["observe"]
             during = {
-                key: (action, tuple(services.Rule(*arguments)._replace(mode=observe)))
+                key: (action, tuple(services.Rule(*arguments).draining(session.schema)))
                 for key, (action, arguments) in before["services"].items()
             }
             changed.append((session, {"services": during}, before))

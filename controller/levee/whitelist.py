@@ -1,5 +1,6 @@
 """Decides which proven clients hold a whitelist entry. Pure: the caller writes the rows."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from levee.pipeline import Key
@@ -17,6 +18,7 @@ class Whitelist:
         self.refused = 0
         self._quota = max(1, min(_QUOTA, capacity // 16))
         self._size = 0
+        self._by_service: Counter[int] = Counter()
         self._by_source: dict[tuple[int, int], dict[Key, None]] = {}
         self._marked: dict[Key, float] = {}
 
@@ -50,6 +52,7 @@ class Whitelist:
         else:
             self._by_source.setdefault(_source(proof), {})[proof] = None
             self._size += 1
+            self._by_service[proof[0]] += 1
         return evicted
 
     def idle(self, proof: Key, now: float) -> None:
@@ -74,10 +77,12 @@ class Whitelist:
                 del self._by_source[_source(proof)]
             self._marked.pop(proof, None)
             self._size -= 1
+            self._by_service[proof[0]] -= 1
 
     def keep_services(self, numbers: Collection[int]) -> list[Key]:
         """Drop and return the proofs of other services, whose numbers may be given out again."""
-        dropped = [proof for proof in self if proof[0] not in numbers]
+        others = (+self._by_service).keys() - numbers
+        dropped = [proof for proof in self if proof[0] in others] if others else []
         for proof in dropped:
             self.forget(proof)
         return dropped

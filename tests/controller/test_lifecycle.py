@@ -1,14 +1,19 @@
 """Reloads, crashes, upgrades and stops, under a connection that must live through them."""
 
 import signal
+import time
 
 import pytest
 
 from controller.bench import PORT, UNPROTECTED_PORT, Bench, service
+from levee.keys import Keys
+from levee.state_dir import StateDir
 from levee_lab import plan
+from levee_lab.flood import SynSource
 from levee_lab.network import OUTSIDE
 from levee_lab.protection import Target
 from levee_lab.waiting import wait_until
+from levee_lab.witness import witnessing
 
 ONE, TWO = plan.VISITORS[:2]
 only_xdp = pytest.mark.parametrize("target", [Target.XDP])
@@ -156,6 +161,42 @@ def test_stop_drains(bench: Bench, controller: str) -> None:
     assert "cutting" not in stop.communicate(timeout=15)[1]
     assert stop.returncode == 0
     assert_off_the_wire(bench)
+
+
+def test_a_drain_still_stops_a_flood(bench: Bench) -> None:
+    bench.configure(service(mode="always", whitelist="flow"))
+    bench.start()
+    connection = bench.connect()
+    stop = bench.spawn("stop", "--drain")
+    assert stop.stderr is not None
+    assert "draining" in stop.stderr.readline()
+
+    def count(outcome: str) -> int:
+        return int(bench.status()["services"][0]["outcomes"][outcome])
+
+    flood = SynSource(bench.folder).flooding(
+        bench.network.attacker, port=PORT, rate=1000, seconds=30, version=4
+    )
+    with witnessing(bench.network, PORT) as testimony, flood:
+        wait_until(lambda: count("challenged") > 2000, "the flood to last")
+    assert testimony.engaged_at is not None
+    assert testimony.while_engaged == 0
+    with pytest.raises(ConnectionResetError):
+        bench.dial(ONE).recv(1)
+    assert not bench.connect(ONE).spliced
+    connection.exchange()
+    connection.finish()
+    assert "cutting" not in stop.communicate(timeout=15)[1]
+
+
+@only_xdp
+def test_keys_rotate_after_the_wall_clock_was_set_back(bench: Bench) -> None:
+    next_year = int(time.time() + 365 * 86400) * 1000
+    bench.state.mkdir()
+    StateDir(bench.state).remember("keys", Keys(1, 2, 3, 4, next_year)._asdict())
+    bench.configure(service())
+    bench.start(keys__ROTATION_MS=2000, controller__NOTICE_MS=0)
+    wait_until(lambda: bench.table("keys")[()][:2] == [3, 4], "a rotation")
 
 
 @only_xdp
