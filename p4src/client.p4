@@ -22,7 +22,7 @@ control Fit(in headers_t hdr, inout metadata_t meta, out bool fits) {
 
         if (phase == SPLICED || phase == DIRECT) {
             meta.doubted = !fits || (behind != 0 && (behind > LARGEST_WINDOW || CLOSED(meta.state)
-                                                     || lease_age(meta.slot, meta.now, IDLE_LEASE) >= SECOND));
+                || lease_age(meta.slot, meta.now, IDLE_LEASE) >= SECOND));
         } else {
             SLOW_PATH;
             meta.doubted = !fits || behind != 0;
@@ -104,7 +104,7 @@ control FromClient(inout headers_t hdr, inout metadata_t meta, in bool fits) {
             flow_server_ack.write(meta.slot, hdr.tcp.seq + 1);
             meta.state[PHASE] = DIRECT;
         } else if (phase == BROKEN || (NEAR(hdr.tcp.seq, meta.server_ack, SHORTEST_REACH)
-                                       && lease_age(meta.slot, meta.now, IDLE_LEASE) >= ADOPTION_PATIENCE)) {
+                && lease_age(meta.slot, meta.now, IDLE_LEASE) >= ADOPTION_PATIENCE)) {
             // Ends that agree on the client's numbers but not on the server's were once spliced.
             BreakFlow.apply(meta);
             ResetSender.apply(hdr, meta, Outcome.reset);

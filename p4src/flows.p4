@@ -1,19 +1,23 @@
 // The flow table. It lives in the data plane, so no connection waits for the controller.
 //
-// A flow has two buckets of four slots to choose from. A bucket's word of 16-bit tags finds the
-// slot; the slot holds the whole key. A flow keeps its slot until its lease has run out and
-// another flow needs it.
+// A bucket has four slots. Its word of 16-bit tags finds the slot, which holds the whole key.
+// A flow's home bucket is in the table's first sixteenth, which a processor's cache can hold. When
+// that bucket is full, the flow spills into the emptier of two others in the rest of the table.
+// A flow keeps its slot until its lease has run out and another flow needs it.
 
-const bit<32> FLOW_SLOTS = 4 * FLOW_BUCKETS;
+const bit<32> FLOW_SLOTS   = 4 * FLOW_BUCKETS;
+const bit<32> HOME_BUCKETS = FLOW_BUCKETS / 16;
 
 STORAGE(bit<64>, FLOW_BUCKETS) flow_tags;
+STORAGE(bit<8>, HOME_BUCKETS) flow_spilled;
 STORAGE(bit<64>, FLOW_SLOTS) flow_state;
 STORAGE(bit<64>, FLOW_SLOTS) flow_lease;        // its end, then a hash of the source
 STORAGE(bit<64>, FLOW_SLOTS) flow_client_high;
 STORAGE(bit<64>, FLOW_SLOTS) flow_client_low;
 STORAGE(bit<32>, FLOW_SLOTS) flow_server;
 STORAGE(bit<32>, FLOW_SLOTS) flow_origin;       // the server's first number, as the client saw it
-STORAGE(bit<32>, FLOW_SLOTS) flow_seq_shift;    // added on the way to the client
+STORAGE(bit<32>, FLOW_SLOTS) flow_seq_shift;    // added on the way to the client; while opening,
+                                                // the client's timestamp
 STORAGE(bit<32>, FLOW_SLOTS) flow_ts_shift;     // while opening, the timestamp of Levee's SYN-ACK
 STORAGE(bit<32>, FLOW_SLOTS) flow_hello;        // the client's MSS and window, for opening
 // Only the server's segments move these three, so a forged one cannot.
@@ -28,6 +32,7 @@ STORAGE(bit<32>, FLOW_SLOTS) flow_reach;        // the server's widest window
 #define OPENED_UNDER 19:16  // the generation of the server's profile
 #define CLIENT_SCALE 15:12
 #define SERVER_SCALE 11:8
+#define ASKED_ANEW   7:7  // the server's older connection of this name has been reset
 #define NARROW       6:6  // the server began with a tiny window
 #define ECHOED       5:5  // the client has answered Levee's probe
 #define SACK_OK      4:4
@@ -57,8 +62,13 @@ const time_t IDLE_LEASE      = 24 * 3600 * SECOND;
 #define SOURCE_HASH ((bit<16>)(((meta.client_high == 0 ? meta.client_low : meta.client_high) \
     ^ meta.salt) * GOLDEN >> 48))
 #define TAG (meta.spread[15:0] | 1)
-#define FIRST_BUCKET ((bit<32>)meta.spread[63:44] & meta.bucket_mask & (FLOW_BUCKETS - 1))
-#define SECOND_BUCKET ((bit<32>)meta.spread[43:24] & meta.bucket_mask & (FLOW_BUCKETS - 1))
+#define HOME_BUCKET ((bit<32>)(meta.spread * GOLDEN >> 40) & meta.bucket_mask >> 4 \
+    & (HOME_BUCKETS - 1))
+#define HOMES ((bit<64>)(meta.bucket_mask + 1) >> 4)
+#define SPILL_BUCKET(twenty_bits) ((bit<32>)(HOMES + ((bit<64>)twenty_bits \
+    * ((bit<64>)meta.bucket_mask + 1 - HOMES) >> 20)) & (FLOW_BUCKETS - 1))
+#define FIRST_BUCKET SPILL_BUCKET(meta.spread[63:44])
+#define SECOND_BUCKET SPILL_BUCKET(meta.spread[43:24])
 
 control HashFlow(inout metadata_t meta) {
     apply {
@@ -73,6 +83,7 @@ control HashFlow(inout metadata_t meta) {
 const bit<64> LANES = 0x0001000100010001;
 
 #define FIRST_LANE(lanes) ((bit<2>)(((lanes & (0 - lanes)) * 0x0000000100020003) >> 48))
+// Way by way, so that a table with few flows uses few pages of memory.
 #define SLOT(bucket, way) ((bit<32>)(way) * FLOW_BUCKETS + (bucket))
 
 // Compares four tags at once. The lowest bit of the result is in the first lane that matches.
@@ -85,14 +96,10 @@ control Probe(inout metadata_t meta, in bit<32> bucket) {
     apply {
         bit<64> tags;
         flow_tags.read(tags, bucket);
-        // Most flows are in way 0. A branch lets a processor fetch that slot without waiting for
-        // the tags, and with the ways stored one after the other, few pages of memory are in use.
-        meta.slot = bucket;
-        if (tags[15:0] != TAG) {
-            bit<64> lanes = matching_lanes(tags, TAG);
-            if (lanes == 0) { return; }
-            meta.slot = SLOT(bucket, FIRST_LANE(lanes));
-        }
+        bit<64> lanes = matching_lanes(tags, TAG);
+        if (lanes == 0) { return; }
+
+        meta.slot = SLOT(bucket, FIRST_LANE(lanes));
         bit<64> client_high;
         bit<64> client_low;
         bit<32> server;
@@ -108,10 +115,16 @@ control Probe(inout metadata_t meta, in bit<32> bucket) {
 control FindFlow(inout metadata_t meta) {
     apply {
         HashFlow.apply(meta);
-        bit<32> first = FIRST_BUCKET;
-        bit<32> second = SECOND_BUCKET;
-        Probe.apply(meta, first);
-        if (!meta.known) { Probe.apply(meta, second); }
+        bit<32> home = HOME_BUCKET;
+        Probe.apply(meta, home);
+        bit<8> spilled = 0;
+        if (!meta.known) { flow_spilled.read(spilled, home); }
+        if (spilled != 0) {
+            bit<32> first = FIRST_BUCKET;
+            bit<32> second = SECOND_BUCKET;
+            Probe.apply(meta, first);
+            if (!meta.known) { Probe.apply(meta, second); }
+        }
         if (!meta.known) { meta.stored_state = 0; }
         meta.state = meta.stored_state;
         if (meta.state[PHASE] == CLAIMED) {
@@ -157,12 +170,13 @@ void count_splices(in bit<64> before, in bit<64> after) {
     }
 }
 
-// Takes the slot for this core alone, unless another has changed it since it was read.
-control Claim(in metadata_t meta, out bool won) {
+// Takes the slot for this core alone, unless another has moved it on since it was read.
+control Claim(inout metadata_t meta, out bool won) {
     @hidden action atomic_claim() {
         bit<64> found;
         flow_state.read(found, meta.slot);
-        won = found == meta.stored_state && found[PHASE] != CLAIMED;
+        won = found[IDENTITY] == meta.stored_state[IDENTITY] && found[PHASE] != CLAIMED;
+        if (won) { meta.stored_state = found; }
         flow_state.write(meta.slot, won ? meta.ports ++ meta.service ++ CLAIMED ++ 20w0 : found);
     }
 

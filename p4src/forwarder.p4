@@ -23,11 +23,8 @@ control Ports(in headers_t hdr, inout metadata_t meta) {
 
     apply {
         ports.apply();
-        bool lost_in_tags = meta.parse_failed && hdr.inner_tag.isValid()
-            && !hdr.ipv4.isValid() && !hdr.ipv6.isValid();
-        // Too many tags could hide a SYN, and a reply to a group address would flood.
-        if (!hdr.ethernet.isValid() || hdr.ethernet.source[40:40] == 1
-                || (lost_in_tags && !meta.from_inside)) {
+        // A reply to a group address would flood.
+        if (!hdr.ethernet.isValid() || hdr.ethernet.source[40:40] == 1) {
             meta.outcome = Outcome.malformed;
         }
     }

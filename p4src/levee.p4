@@ -1,9 +1,10 @@
 // Levee's core. A target includes this after it has defined the primitives and sizes that
-// docs/architecture.md lists, and calls Parse, Filter, Rewrite and Deparse.
+// docs/architecture.md lists, and calls Parse, Screen, Filter, Rewrite and Deparse.
 //
-// Four hints steer a target that compiles common paths on their own, and change no result:
+// Hints steer a target that compiles common paths on their own, and change no result:
 // FAST_PATH marks where a common path has its verdict, OWN_COPY where such paths part, ONE_COPY
-// where they can share their code again, and SLOW_PATH what none of them needs.
+// where they can share their code again, and SLOW_PATH what none of them needs. With
+// PARSE_LATER, the parser may stop until a stage needs the rest.
 
 #include "allowance.p4"
 #include "parser.p4"
@@ -30,9 +31,10 @@
 // What arrives from outside for a protected service.
 control FromOutside(inout headers_t hdr, inout metadata_t meta, in bool begins, in bool fits) {
     apply {
-        if (begins ? HAS(RST | FIN) : (HAS(SYN) ? HAS(RST | FIN) : !HAS(ACK | RST))) {
+        if (begins || HAS(SYN) ? HAS(RST | FIN) : !HAS(ACK | RST)) {
             SLOW_PATH;
             meta.state = meta.stored_state;
+            meta.completed = false;
             if (meta.engaged) { meta.outcome = Outcome.bad_flags; }
             return;
         }
@@ -111,7 +113,11 @@ control Protect(inout headers_t hdr, inout metadata_t meta) {
         if ((phase == SPLICED || phase == DIRECT) && hdr.tcp.flags & (SYN | ACK | RST) == ACK
                 && (meta.from_inside || (fits && !meta.doubted))) {
             FAST_PATH;
-            if (meta.from_inside) { Follow.apply(hdr, meta); } else { FollowClient.apply(hdr, meta); }
+            if (meta.from_inside) {
+                FollowServer.apply(hdr, meta);
+            } else {
+                FollowClient.apply(hdr, meta);
+            }
         } else {
             if (meta.known) { SLOW_PATH; }
             Examine.apply(hdr, meta, begins, fits);
@@ -137,15 +143,24 @@ control Protect(inout headers_t hdr, inout metadata_t meta) {
     }
 }
 
-control Filter(inout headers_t hdr, inout metadata_t meta) {
+// The first half of ingress, which needs nothing past the IP header.
+control Screen(in headers_t hdr, inout metadata_t meta) {
     apply {
         Ports.apply(hdr, meta);
-        if (DECIDED || meta.parse_failed) { SLOW_PATH; }
-        if (!DECIDED && !meta.from_inside) {
+        if (DECIDED) {
+            SLOW_PATH;
+        } else if (!meta.from_inside) {
             OWN_COPY;
             Lists.apply(hdr, meta);
         }
-        if (!DECIDED) { Services.apply(hdr, meta); }
+    }
+}
+
+// The second half, for what Screen has not dropped.
+control Filter(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        if (meta.parse_failed) { SLOW_PATH; }
+        Services.apply(hdr, meta);
         if (meta.service != 0) {
             Protect.apply(hdr, meta);
         } else {
@@ -160,6 +175,5 @@ control Filter(inout headers_t hdr, inout metadata_t meta) {
                 Forward.apply(hdr, meta);
             }
         }
-        count_outcome(meta.service, meta.outcome);
     }
 }

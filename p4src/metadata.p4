@@ -95,7 +95,7 @@ struct reply_t {
     bit<16> window;
 }
 
-// A second, bare segment that goes back to the packet's sender.
+// A second segment, which goes back to the packet's sender. A SYN has its options in `ack`.
 struct twin_t {
     KEPT_FOR_TWIN mac_t   to;
     KEPT_FOR_TWIN mac_t   from;

@@ -29,7 +29,11 @@
         } \
     } \
     state mss_##n { meta.options.mss = word[15:0]; TAKE_WORDS(n, 1, 0); transition next; } \
-    state scale_##n { meta.options.scale = SCALE(word[7:0]); TAKE_WORDS(n, 1, 0); transition next; } \
+    state scale_##n { \
+        meta.options.scale = SCALE(word[7:0]); \
+        TAKE_WORDS(n, 1, 0); \
+        transition next; \
+    } \
     state sack_ok_##n { meta.options.sack_ok = true; TAKE_WORDS(n, 1, 0); transition next; } \
     state sack_ok_before_end_##n { \
         transition select(words_left) { 1: sack_ok_##n; default: any_options; } \
@@ -201,7 +205,7 @@ parser Parse(packet_in packet, inout headers_t hdr, inout metadata_t meta) {
     }
 
     state tcp {
-        OWN_COPY;
+        PARSE_LATER;
         packet.extract(hdr.tcp);
         length = (bit<16>)hdr.tcp.words << 2;
         verify(length >= 20 && meta.payload_length >= length, error.HeaderTooShort);

@@ -173,10 +173,19 @@ control Rewrite(inout headers_t hdr, inout metadata_t meta, in bool twin) {
             hdr.padding_2.setInvalid();
             hdr.padding_4.setInvalid();
             hdr.padding_8.setInvalid();
-            hdr.ethernet.source = meta.twin.to;
-            hdr.ethernet.destination = meta.twin.from;
             meta.reply = { Form.back, meta.twin.flags, meta.twin.seq, meta.twin.ack,
                            meta.twin.window };
+            if (meta.twin.flags == SYN) {
+                // Its original is a reset, which has already been turned round.
+                meta.reply.form = Form.onward;
+                meta.reply.ack = 0;
+                meta.options.mss = meta.twin.ack[20:5];
+                meta.options.scale = meta.twin.ack[4:1];
+                meta.options.sack_ok = meta.twin.ack[0:0] == 1;
+            } else {
+                hdr.ethernet.source = meta.twin.to;
+                hdr.ethernet.destination = meta.twin.from;
+            }
             meta.options.timestamps = meta.twin.timestamps == 1;
             meta.options.ts_value = meta.twin.ts_value;
             meta.options.ts_echo = meta.twin.ts_echo;

@@ -40,7 +40,8 @@ control ServerSynAck(inout headers_t hdr, inout metadata_t meta) {
             Join.apply(hdr, meta, origin, believe_smaller_mss);
             if (DECIDED) { return; }
         } else if (phase != SPLICED && phase != BROKEN) {
-            believe_smaller_mss = meta.profile[SERVER_MSS] == 0 || !cookies_are_out(meta.service, meta.now);
+            believe_smaller_mss = meta.profile[SERVER_MSS] == 0
+                || !cookies_are_out(meta.service, meta.now);
             bit<64> sighting;
             sightings.read(sighting, SIGHTING_ROW);
             if (sighting[63:32] == SYN_PRINT(hdr.tcp.ack - 1)) { offered = sighting[1:0]; }
@@ -69,7 +70,7 @@ control ServerSynAck(inout headers_t hdr, inout metadata_t meta) {
 }
 
 // Moves the flow's window on, and notes the end of the server's side.
-control Follow(in headers_t hdr, inout metadata_t meta) {
+control FollowServer(in headers_t hdr, inout metadata_t meta) {
     apply {
         bit<32> seq_shift;
         bit<32> server_ack;
@@ -106,7 +107,7 @@ control FromServer(inout headers_t hdr, inout metadata_t meta) {
         } else if (HAS(SYN)) {
             BeginDirect.apply(hdr, meta, CALLING);
         } else if (meta.known && phase != OPENING && phase != BROKEN) {
-            Follow.apply(hdr, meta);
+            FollowServer.apply(hdr, meta);
         } else if (HAS(RST)) {
             LearnProfile.apply(hdr, meta, 0, false);
             if (phase == OPENING) {
@@ -122,7 +123,7 @@ control FromServer(inout headers_t hdr, inout metadata_t meta) {
                 }
             }
         } else if (meta.known) {
-            // While opening, this is an older connection of the same name, which the reset ends.
+            if (phase == OPENING && meta.state[ASKED_ANEW] == 0) { AskAnew.apply(hdr, meta); }
             ResetSender.apply(hdr, meta, Outcome.reset);
         } else if (HAS(ACK)) {
             BeginDirect.apply(hdr, meta, ADOPTING);

@@ -42,6 +42,10 @@ control Services(in headers_t hdr, inout metadata_t meta) {
         bool unreadable = meta.parse_failed && !meta.from_inside
             && meta.protocol != IP_ICMP && meta.protocol != IP_ICMPV6;
 
+        // Too many tags could hide a SYN.
+        if (unreadable && hdr.inner_tag.isValid() && !hdr.ipv4.isValid() && !hdr.ipv6.isValid()) {
+            meta.outcome = Outcome.malformed;
+        }
         if (!quoted && !unreadable && (meta.parse_failed || !hdr.tcp.isValid())) { return; }
 
         if (quoted ? hdr.quoted_ipv4.isValid() : hdr.ipv4.isValid()) {

@@ -41,10 +41,52 @@ control Survey(in metadata_t meta, in bit<32> bucket, out bit<64> load, out bit<
     }
 }
 
+// The lease is read again, and last, in case another core has taken the slot since the survey.
+control ClaimFree(inout metadata_t meta, in bit<32> slot, out bool won) {
+    apply {
+        bit<64> lease;
+        meta.slot = slot;
+        flow_state.read(meta.stored_state, slot);
+        flow_lease.read(lease, slot);
+        won = false;
+        if (lease >> 16 <= meta.now) { Claim.apply(meta, won); }
+    }
+}
+
+// Takes a slot at home, or else in the emptier of the two other buckets.
+control FindRoom(inout metadata_t meta, out bool room, out bool won) {
+    ClaimFree() claim_home;
+    ClaimFree() claim_spare;
+
+    apply {
+        bit<64> load;
+        bit<32> slot;
+        won = false;
+        Survey.apply(meta, HOME_BUCKET, load, slot);
+        if (load < 4) { claim_home.apply(meta, slot, won); }
+        room = won;
+        if (won) { return; }
+
+        bit<64> other_load;
+        bit<32> other_slot;
+        Survey.apply(meta, FIRST_BUCKET, load, slot);
+        Survey.apply(meta, SECOND_BUCKET, other_load, other_slot);
+        if (other_load < load) {
+            load = other_load;
+            slot = other_slot;
+        }
+        room = load < 4;
+        if (room) {
+            flow_spilled.write(HOME_BUCKET, 1);
+            claim_spare.apply(meta, slot, won);
+        }
+    }
+}
+
 // Stores the flow that this packet begins, in place of an older one of the same name or in a
 // free slot. `meta.known` then tells whether there was room.
 control BeginFlow(in headers_t hdr, inout metadata_t meta) {
-    bool first = true;
+    bool first;
 
     @hidden action atomic_tag() {
         bit<8> shift = (bit<8>)(meta.slot / FLOW_BUCKETS) << 4;
@@ -65,32 +107,16 @@ control BeginFlow(in headers_t hdr, inout metadata_t meta) {
     }
 
     apply {
-        bit<64> lease = 0;
-        if (!meta.known) { atomic_announce(); }
-        if (!meta.known && first) {
-            bit<64> load;
-            bit<32> slot;
-            Survey.apply(meta, FIRST_BUCKET, load, slot);
-            meta.slot = slot;
-            // Favouring the first bucket saves most lookups their second probe.
-            if (load >= 2) {
-                bit<64> other_load;
-                bit<32> other_slot;
-                Survey.apply(meta, SECOND_BUCKET, other_load, other_slot);
-                if (other_load < load) {
-                    load = other_load;
-                    meta.slot = other_slot;
-                }
-            }
-            if (load >= 4) { return; }
-            // The lease is read again, last, in case another core has taken the slot meanwhile.
-            flow_state.read(meta.stored_state, meta.slot);
-            flow_lease.read(lease, meta.slot);
-        }
-
-        meta.known = true;
+        bool room = true;
         bool won = false;
-        if (first && lease >> 16 <= meta.now) { Claim.apply(meta, won); }
+        if (meta.known) {
+            Claim.apply(meta, won);
+        } else {
+            atomic_announce();
+            if (first) { FindRoom.apply(meta, room, won); }
+        }
+        meta.known = room;
+        if (!room) { return; }
         if (!won) {
             // A direct flow can be adopted later, but a splice must not open unrecorded.
             if (meta.state[PHASE] == OPENING) { meta.outcome = Outcome.out_of_turn; }
@@ -105,7 +131,7 @@ control BeginFlow(in headers_t hdr, inout metadata_t meta) {
         flow_server.write(meta.slot, meta.server);
         atomic_tag();
         flow_origin.write(meta.slot, meta.origin);
-        flow_seq_shift.write(meta.slot, 0);
+        flow_seq_shift.write(meta.slot, meta.from_inside ? 0 : meta.options.ts_value);
         flow_ts_shift.write(meta.slot, meta.options.ts_echo);
         flow_hello.write(meta.slot, meta.hello);
         flow_server_ack.write(meta.slot, meta.server_ack);

@@ -1,5 +1,7 @@
 // Opens the server's side of a proven connection, and then translates between the two sides.
 
+const bit<4> SYN_WORDS = 10;
+
 #define HELLO_MSS    31:16
 #define HELLO_WINDOW 15:0
 
@@ -38,6 +40,24 @@ control Open(inout headers_t hdr, inout metadata_t meta, in bit<32> first_seq) {
         // if the flow is still opening by then, its answer becomes a second SYN.
         meta.twin = TWIN(ACK, meta.origin, first_seq + 1, 0);
         ComposeSyn.apply(meta);
+    }
+}
+
+// The server has answered the SYN from an older connection of the same name. Levee resets that
+// one, and a twin repeats the SYN right behind the reset.
+control AskAnew(inout headers_t hdr, inout metadata_t meta) {
+    apply {
+        bit<32> client_stamp;
+        flow_hello.read(meta.hello, meta.slot);
+        flow_server_ack.read(meta.server_ack, meta.slot);
+        flow_seq_shift.read(client_stamp, meta.slot);
+        ComposeSyn.apply(meta);
+        bit<32> options = (bit<32>)(meta.options.mss ++ meta.options.scale
+                                    ++ (bit<1>)meta.options.sack_ok);
+        meta.twin = TWIN(SYN, meta.reply.seq, options, meta.reply.window);
+        meta.twin.ts_value = client_stamp;
+        meta.state[ASKED_ANEW] = 1;
+        hdr.tcp.words = SYN_WORDS;  // a twin cannot be longer than its original
     }
 }
 

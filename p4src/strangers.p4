@@ -11,7 +11,8 @@ bit<16> strangers_passed(in service_t service, in time_t now) {
     return SPENT(cell, now);
 }
 
-#define STRANGER_MAY_PASS (!STRICT || strangers_passed(meta.service, meta.now) < meta.unknown_budget)
+#define STRANGER_MAY_PASS (!STRICT \
+    || strangers_passed(meta.service, meta.now) < meta.unknown_budget)
 
 // A short memory of segments that were let through: a fingerprint, then a SYN's options or the
 // time of any other.

@@ -11,6 +11,7 @@ const bit<32> FLOW_BUCKETS  = 8192;
 
 #define OWN_COPY
 #define ONE_COPY
+#define PARSE_LATER
 #define FAST_PATH
 #define SLOW_PATH
 

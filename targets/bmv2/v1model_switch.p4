@@ -44,11 +44,15 @@ control SwitchIngress(inout headers_t hdr, inout metadata_t meta,
                       inout standard_metadata_t standard) {
     apply {
         meta.in_port = standard.ingress_port;
-        meta.parse_failed = standard.parser_error != error.NoError;
         // Microseconds to milliseconds, without a division.
         meta.uptime = ((time_t)standard.ingress_global_timestamp >> 3) * 33554 >> 22;
 
-        Filter.apply(hdr, meta);
+        Screen.apply(hdr, meta);
+        if (!DECIDED) {
+            meta.parse_failed = standard.parser_error != error.NoError;
+            Filter.apply(hdr, meta);
+        }
+        count_outcome(meta.service, meta.outcome);
 
         if (DROPPED) {
             mark_to_drop(standard);
@@ -76,4 +80,5 @@ control NoChecksums(inout headers_t hdr, inout metadata_t meta) {
     apply {}
 }
 
-V1Switch(SwitchParser(), NoChecksums(), SwitchIngress(), SwitchEgress(), NoChecksums(), Deparse()) main;
+V1Switch(SwitchParser(), NoChecksums(), SwitchIngress(), SwitchEgress(), NoChecksums(),
+         Deparse()) main;

@@ -12,6 +12,7 @@ const bit<32> FLOW_BUCKETS  = 524288;
 // The lowering reads these messages as hints.
 #define OWN_COPY  log_msg("hint: fork")
 #define ONE_COPY  log_msg("hint: join")
+#define PARSE_LATER log_msg("hint: defer")
 #define FAST_PATH log_msg("hint: fast")
 #define SLOW_PATH log_msg("hint: slow")
 

@@ -40,6 +40,13 @@ def token(place):
     )
 
 
+def proof_from(port):
+    syn = WINDOWS_SYN.but(move=from_port(port))
+    ack = Late(lambda place: WINDOWS_COOKIE.at(syn.move(place)) + 1)
+    answer, reset = WINDOWS_ACK.but(ack=ack, move=syn.move), reset_to_client(ack).but(move=syn.move)
+    return challenged_again(syn), Step(answer, reset, "admitted")
+
+
 TOKEN = Late(token)
 PROOF = (WINDOWS_OPEN[0], Step(WINDOWS_ACK, reset_to_client(WINDOWS_COOKIE + 1), "admitted"))
 FULL_ISN = TOKEN ^ X
@@ -48,6 +55,15 @@ OTHER_PORT_SYN = FLOOD_SYN
 BYPASS = (PASSES, Step(DIRECT_ACK, SAME, "unknown_passed"))
 
 CASES = [
+    case(
+        "one source cannot fill the Bloom filter",
+        *(step for port in (1, 2, 3) for step in proof_from(port)),
+        *(Step(WINDOWS_SYN.but(move=from_port(port)), SAME, "syn_passed") for port in (1, 2)),
+        proof_from(3)[0],
+        strategy="auth_cookie",
+        scope="flow",
+        bloom=1,
+    ),
     case(
         "auth-cookie",
         *PROOF,

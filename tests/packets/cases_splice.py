@@ -195,6 +195,7 @@ CASES = [
         "the server's older connection is reset",
         CHALLENGE,
         OPEN,
+        Step(server("A", 5, 77), [reset_to_server(77, 20), SERVER_SYN.but(ttl=LEVEE)], "reset"),
         Step(server("A", 5, 77), reset_to_server(77), "reset"),
         ASK_AGAIN,
         JOIN,

@@ -233,7 +233,8 @@ class Switch:
             self._send_on_unused(port, frame)
             port = OUTSIDE
         received = {each: [] for each in ports}
-        for sender in (port, next(each for each in ports if each != port)):
+        # The third is for a twin that follows a reply, which BMv2 may queue behind the second.
+        for sender in (port, *[next(each for each in ports if each != port)] * 2):
             marker = MARKER + next(self._markers).to_bytes(46)
             self.send(sender, marker)
             for each in ports:

@@ -1,6 +1,7 @@
 """Two CPUs at once on the same flows and buckets of the XDP switch."""
 
 import numpy as np
+import pytest
 
 from packets import dry_runs
 from packets.case import new_place
@@ -8,6 +9,8 @@ from packets.dry_runs import BACK, DROP, ONWARD, outputs, race
 from packets.frames import INSIDE, OUTSIDE
 from packets.splices import Splice, syn_of
 from packets.wire import ACK, FIN
+
+pytestmark = pytest.mark.alone
 
 FLOWS = 3000
 

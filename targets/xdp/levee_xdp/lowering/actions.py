@@ -44,6 +44,8 @@ class Actions:
             for call in calls
             if call["op"].startswith("_jump")
         }
+        if any(c["op"].startswith("_jump") and _landing(c) <= at for at, c in enumerate(calls)):
+            raise Unsupported("loops in actions")
         if self._atomic:
             self._begin_tries(calls)
         for at, call in enumerate([*calls, None]):

@@ -6,6 +6,7 @@ where other paths bring other values. All jumps lead forwards, so one pass knows
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from levee_xdp.lowering import values
@@ -69,6 +70,7 @@ class Code:
         self._prefix, self._route = prefix, route
         self._waiting: defaultdict[str, list[Jump]] = defaultdict(list)
         self._labels = 0
+        self._copy = ""
 
     @property
     def here(self) -> Known:
@@ -134,6 +136,8 @@ class Code:
         if self.known is None or condition.constant == 0:
             return
         lane = self._route(self.lane, RESTART if rare else label)
+        if lane is not None and self._copy:
+            lane = self.lane
         if lane is None and not self.here.effects:
             target = RESTART
         else:
@@ -162,7 +166,7 @@ class Code:
         return bool(jumps)
 
     def _name(self, lane: Lane, label: str) -> str:
-        return f"{self._prefix}{self.lanes.index(lane)}_{label}"
+        return f"{self._prefix}{self.lanes.index(lane)}_{self._copy}{label}"
 
     def new_label(self) -> str:
         self._labels += 1
@@ -177,6 +181,13 @@ class Code:
         self.jump(after, values.negated(condition))
         yield
         self.place(after)
+
+    @contextmanager
+    def staying_in_lane(self) -> Iterator[None]:
+        """For one more copy of some code, whose jumps all end within it."""
+        self._copy = f"{self.new_label()}_"
+        yield
+        self._copy = ""
 
     def each_lane(self, order: Callable[[Lane], int]) -> Iterator[Lane]:
         """A lane is found while an earlier one is written."""

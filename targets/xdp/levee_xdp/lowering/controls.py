@@ -1,5 +1,7 @@
 """Lowers the ingress and egress graphs of tables and conditions."""
 
+from collections.abc import Callable
+
 from levee_xdp.errors import Unsupported
 from levee_xdp.lowering import values
 from levee_xdp.lowering.actions import Actions
@@ -35,14 +37,18 @@ class Control:
     def hints(self) -> dict[str, set[str]]:
         return {label: hints_in(self._calls_of(table)) for label, table in self._tables.items()}
 
-    def lower(self, actions: Actions) -> bool:
-        """Tells whether the end can be reached."""
+    def lower(
+        self, actions: Actions, before: Callable[[list[Json]], None] = lambda _: None
+    ) -> bool:
+        """Tells whether the end can be reached. `before` is shown the JSON of each next step."""
         code = actions.code
         code.jump(self._label(self.graph["init_table"]))
         for label in self._order:
             if not code.place(label):
                 continue
-            if condition := self._conditions.get(label):
+            condition, table = self._conditions.get(label), self._tables.get(label)
+            before([condition] if condition else [table, *self._calls_of(table)] if table else [])
+            if condition:
                 test = actions.scope.value(condition["expression"])
                 code.jump(self._label(condition["true_next"]), test)
                 code.jump(self._label(condition["false_next"]))

@@ -10,12 +10,13 @@ from collections.abc import Iterable
 from levee_xdp.lowering.code import RESTART, Lane
 from levee_xdp.lowering.headers import Json, in_order
 
+DEFER = "hint: defer"
 FORK, JOIN, FAST, SLOW = "hint: fork", "hint: join", "hint: fast", "hint: slow"
 
 
 def hint_of(call: Json) -> str | None:
     message = call["parameters"][0]["value"] if call["op"] == "log_msg" else None
-    return message if message in (FORK, JOIN, FAST, SLOW) else None
+    return message if message in (DEFER, FORK, JOIN, FAST, SLOW) else None
 
 
 def hints_in(calls: Iterable[Json]) -> set[str]:

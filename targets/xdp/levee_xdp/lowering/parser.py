@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from levee_xdp.errors import Unsupported
 from levee_xdp.lowering import memory, values
-from levee_xdp.lowering.actions import ONE, Actions
+from levee_xdp.lowering.actions import ONE, ZERO, Actions
 from levee_xdp.lowering.code import POINTER, LoopCode
+from levee_xdp.lowering.deferral import Deferred
 from levee_xdp.lowering.headers import Header, Headers, Home, Json, in_order, symbol
-from levee_xdp.lowering.lanes import hint_of, hints_in
+from levee_xdp.lowering.lanes import DEFER, hint_of, hints_in
 from levee_xdp.lowering.scope import Scope
 from levee_xdp.lowering.values import Value
 
@@ -54,6 +55,10 @@ class Parser:
         self._looped = {state: loop for loop in self.loops for state in loop.states}
         for each in self.loops:
             _lower_loop(Actions(pipeline, Scope(headers, each.code)), each)
+        deferring = [name for name in headers.states if DEFER in self.hints()[label(name)]]
+        if len(deferring) > 1 or any(name in self._looped for name in deferring):
+            raise Unsupported("deferring the parser in a loop, or in more than one state")
+        self.deferred = Deferred(headers, deferring[0]) if deferring else None
         self._order = in_order(
             {
                 state: [*filter(None, loop.ways_out)] if loop else headers.successors(state)
@@ -70,11 +75,29 @@ class Parser:
             for name, state in self._headers.states.items()
         }
 
-    def lower(self, actions: Actions, shared: dict[str, int]) -> None:
+    def lower(self, actions: Actions, shared: dict[str, int], may_defer: bool = False) -> None:
+        self._lower_from(self._start, actions, shared, may_defer)
+
+    def resume(self, actions: Actions, shared: dict[str, int]) -> None:
+        """Runs the states that were put off, if any were."""
         code = actions.code
-        code.jump(label(self._start))
+        for _ in code.when(code.get("deferred", 1)) if self.deferred else ():
+            assert self.deferred
+            code.set("deferred", 1, ZERO)
+            with code.staying_in_lane():
+                self._lower_from(self.deferred.state, actions, shared, may_defer=False)
+
+    def _lower_from(
+        self, start: str, actions: Actions, shared: dict[str, int], may_defer: bool
+    ) -> None:
+        code = actions.code
+        code.jump(label(start))
         for state in self._order:
             if not code.place(label(state)):
+                continue
+            if may_defer and self.deferred and state == self.deferred.state:
+                code.set("deferred", 1, ONE)
+                code.jump(label(ACCEPT))
                 continue
             if (loop := self._looped.get(state)) is None:
                 _State(actions).lower(state)
@@ -181,7 +204,7 @@ class _State:
         code.set(f"bytes_{header.symbol}", 16, values.arithmetic("+", before, size, 16))
 
     def _extract(self, header: Header) -> None:
-        if not self.code.lane and header is not self.scope.headers.emitted[0]:
+        if not self.code.lane and header not in self.scope.headers.emitted[:1]:
             # With its offset hidden, one header behind any others is one case for the verifier.
             self.code.move_cursor(f"cursor = data + {OFFSET.scalar};")
             self.checked = 0

@@ -62,7 +62,11 @@ class Program:
             *self._body(self._main(Code("any"))),
             "}",
             'SEC("xdp.frags") int levee(struct xdp_md *ctx) {',
-            *(self._body(self._main(Code("fast", self.lanes.route))) if self.lanes.fast else ()),
+            *(
+                self._body(self._main(Code("fast", self.lanes.route), may_defer=True))
+                if self.lanes.fast
+                else ()
+            ),
             f"{RESTART}: return any_packet(ctx); }}",
         ]
         lines += [
@@ -89,7 +93,7 @@ class Program:
         users.update(self._main(Code("")).named)
         return {name: width for name, width in self.shared.items() if users[name] > 1}
 
-    def _main(self, code: Code) -> Code:
+    def _main(self, code: Code, may_defer: bool = False) -> Code:
         actions = self._actions(code)
         scope = actions.scope
         code.set("in_port", 9, values.narrow("(u64)ingress_port(ctx)", 9))
@@ -97,10 +101,17 @@ class Program:
         for name, source in _ON_ARRIVAL.items():
             scope.assign(scope.standard(name), values.narrow(source, scope.standard(name).width))
 
+        def parse_for(step: list[Json]) -> None:
+            deferred = self.parser.deferred
+            if deferred and code.get("deferred", 1).constant != 0 and deferred.needed_by(step):
+                self.parser.resume(actions, self.shared)
+
         for _ in code.each_lane(self.lanes.order):
-            self.parser.lower(actions, self.shared)
-            if self.ingress.lower(actions):
+            self.parser.lower(actions, self.shared, may_defer)
+            if self.ingress.lower(actions, parse_for):
                 self._replicate(scope)
+            if code.known:
+                self.parser.resume(actions, self.shared)
             if self.egress.lower(actions):
                 self._send(scope)
         return code

@@ -79,10 +79,14 @@ class Scope:
             # A word may be made from the others, so all are computed before any is stored.
             for at in words:
                 self.code.set(
-                    f"wide_{at}", WORD, values.masked(values.shifted(value, -at * WORD), WORD)
+                    f"wide_{variable(target, at)[0]}",
+                    WORD,
+                    values.masked(values.shifted(value, -at * WORD), WORD),
                 )
             for at in words:
-                self.code.set(*variable(target, at), self.code.get(f"wide_{at}", WORD))
+                self.code.set(
+                    *variable(target, at), self.code.get(f"wide_{variable(target, at)[0]}", WORD)
+                )
 
     def target(self, node: Json) -> Field:
         if node["type"] != "field":

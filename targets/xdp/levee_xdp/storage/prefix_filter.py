@@ -32,17 +32,25 @@ class PrefixFilter:
     def write_masks(self) -> None:
         """For each hint bit, the mask that turns a packet's key into the key of that length."""
         shape = self._shape
-        for length, band in enumerate(self._band_of):
-            slot = band.index * 64 + ((_hint(band, length) * layout.DE_BRUIJN & WORD_MASK) >> 58)
+        for length in range(len(self._band_of)):
             kept = (1 << shape.length_shift) - (1 << shape.prefix_width - length)
             mask = kept | length << shape.length_shift
-            at = shape.masks_at + slot * shape.key_size
+            at = shape.masks_at + self._slot(length) * shape.key_size
             self._memory[at : at + shape.key_size] = mask.to_bytes(shape.key_size, "little")
+
+    def _slot(self, length: int) -> int:
+        band = self._band_of[length]
+        return band.index * 64 + ((_hint(band, length) * layout.DE_BRUIJN & WORD_MASK) >> 58)
+
+    def _set_longest(self, length: int) -> None:
+        self._u32[layout.LONGEST_AT // 4] = length << 8 | self._slot(length)
 
     def add(self, key: int, length: int) -> None:
         shape, band, words = self._shape, self._band_of[length], self._u64
         leading = (key << 64 >> shape.prefix_width) & WORD_MASK
         self._u32[layout.BANDS_AT // 4] |= 1 << band.index
+        if length > self._u32[layout.LONGEST_AT // 4] >> 8:
+            self._set_longest(length)
 
         at = self._hints_of(band) + self._cell(leading, band, shape.hint_bits)
         if length >= shape.hint_bits:
@@ -82,6 +90,7 @@ class PrefixFilter:
             if shape.filter_bits:
                 self._copy(self._filter_of(band), np.packbits(marks, bitorder="little").view("u8"))
         self._u32[layout.BANDS_AT // 4] = sum({1 << self._band_of[each].index for each in present})
+        self._set_longest(max(present, default=0))
         self._u32[layout.STALE_AT // 4] = 0
 
     def _mark(

@@ -29,10 +29,11 @@ MIXER = 0x9E3779B97F4A7C15
 DE_BRUIJN = 0x03F79D71B4CB0A89
 LENGTH_BITS = 8
 
-# The header: three 32-bit values, then the secret multipliers.
+# The header: four 32-bit values, then the secret multipliers.
 DEFAULT_AT = 0
 BANDS_AT = 4
 STALE_AT = 8
+LONGEST_AT = 12  # the longest prefix length in use, then in the low byte its mask's slot
 SECRETS_AT = 16
 
 # What follows the key in an entry.

@@ -113,14 +113,22 @@ INLINE u64 exact_{n}({self._parameters}) {{
         search = "".join(self._search_band(band) for band in bands)
         search = f"\n    u64 hint, at;{search}\n    return {layout.EMPTY};\n"
         return f"""
-INLINE u64 longest_hinted_{n}(u64 band, u64 hint, {self._parameters}) {{
-    u64 slot = band * 64 + (opaque(hint & -hint) * {layout.DE_BRUIJN:#x}ULL >> 58);
+INLINE u64 masked_{n}(u64 slot, {self._parameters}) {{
     slot = opaque(slot) % 256;
     const u64 *mask = (void *)({self._memory} + {shape.masks_at} + slot * {shape.key_size});
     return exact_{n}({masked});
 }}
+
+INLINE u64 longest_hinted_{n}(u64 band, u64 hint, {self._parameters}) {{
+    u64 slot = band * 64 + (opaque(hint & -hint) * {layout.DE_BRUIJN:#x}ULL >> 58);
+    return masked_{n}(slot, {self._key});
+}}
 {self._global_function(f"search_{n}", search)}
-INLINE u64 prefix_{n}({self._parameters}) {{{self._filter()}{self._first_probe()}
+// Most entries have the longest length in use, and trying that first waits for no hint.
+INLINE u64 prefix_{n}({self._parameters}) {{{self._filter()}
+    u64 at = masked_{n}(link_at({self._memory} + {layout.LONGEST_AT}), {self._key});
+    if (LIKELY(at <= {self._last}))
+        return at;{"" if shape.filter_bits else self._unhinted()}
     return opaque(search_{n}({self._key}));
 }}
 """
@@ -149,20 +157,11 @@ INLINE u64 prefix_{n}({self._parameters}) {{{self._filter()}{self._first_probe()
     if (LIKELY(!({" || ".join(tests)})))
         return {layout.EMPTY};"""
 
-    def _first_probe(self) -> str:
-        """A hit is mostly at the longest hinted length, so that probe is inline."""
-        bands = self._shape.bands[::-1]
-        choice = "".join(
-            f"\n    if (!hint)\n        band = {band.index}, hint = {self._hint(band)};"
-            for band in bands
-        )
+    def _unhinted(self) -> str:
+        """A small table's hints stay in the cache, so they can spare a miss the search."""
         return f"""
-    u64 band = 0, hint = 0;{choice}
-    if (!hint)
-        return {layout.EMPTY};
-    u64 at = longest_hinted_{self._n}(band, hint, {self._key});
-    if (LIKELY(at <= {self._last}))
-        return at;"""
+    if (!({" || ".join(map(self._hint, self._shape.bands))}))
+        return {layout.EMPTY};"""
 
     def _hint(self, band: Band) -> str:
         shape = self._shape
