@@ -1,6 +1,5 @@
 """Compiles C to an eBPF object, and keeps the result for the next start."""
 
-import os
 import platform
 import re
 import shutil
@@ -11,8 +10,8 @@ from pathlib import Path
 from levee_xdp import cache
 from levee_xdp.errors import SwitchError
 
-# Newer versions make faster code.
-_COMPILERS = ("clang-19", "clang")
+# Debian's default, clang 14, cannot assemble the atomic instructions that it writes.
+_COMPILER = "clang-19"
 _TARGET = ("-target", "bpf", "-mcpu=v3")
 # The verifier needs the type information of -g to check global functions separately.
 _FLAGS = (*_TARGET, "-O2", "-g", "-fno-strict-aliasing", "-fno-stack-protector")
@@ -23,7 +22,7 @@ _RECIPE = Path(__file__).read_bytes()
 
 
 def find_clang() -> str | None:
-    return next(filter(None, map(shutil.which, _COMPILERS)), None)
+    return shutil.which(_COMPILER)
 
 
 def compile_source(source: str) -> Path:
@@ -32,8 +31,7 @@ def compile_source(source: str) -> Path:
 
 
 def compile_file(source: Path) -> Path:
-    compiler = os.fsencode(os.path.realpath(find_clang() or ""))
-    name = cache.name_for(_RECIPE, compiler, source.read_bytes())
+    name = cache.name_for(_RECIPE, source.read_bytes())
     return cache.fetch(f"{name}.o", lambda: _compile(source))
 
 
@@ -62,7 +60,7 @@ def _jump_into_loops(assembly: bytes) -> Iterator[bytes]:
 def _clang(arguments: list[str], given: bytes = b"") -> bytes:
     clang = find_clang()
     if clang is None:
-        raise SwitchError("clang is not installed; run: apt-get install clang-19")
+        raise SwitchError("clang-19 is not installed; run: apt-get install clang-19")
     result = subprocess.run([clang, *arguments, "-o", "-"], input=given, capture_output=True)
     if result.returncode:
         report = result.stderr.decode(errors="replace")[:2000]

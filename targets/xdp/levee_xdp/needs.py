@@ -21,7 +21,7 @@ def missing() -> list[tuple[str, str]]:
             f"Linux {platform.release()} is older than 6.1",
             "apt-get install linux-image-generic && reboot",
         ),
-        (find_clang(), "clang is not installed", "apt-get install clang-19"),
+        (find_clang(), "clang-19 is not installed", "apt-get install clang-19"),
         (_has_libbpf(), "libbpf 1.1 or later is not installed", "apt-get install libbpf-dev"),
         (
             Path("/usr/include/linux/bpf.h").exists(),
