@@ -73,11 +73,15 @@ class Levee:
         tables += [("[[service]]", service) for service in services]
         self.config.write_text("\n".join(_toml(*table) for table in tables).lstrip())
 
-    def start(self) -> None:
+    def launch(self) -> None:
         """Starts `levee run`, also after `kill`."""
         with self.log.open("a") as log:
             running = self._switch.running(*self.invocation, "run", stdout=log, stderr=log)
             self.process: Process = self._cleanup.enter_context(running)
+
+    def start(self) -> None:
+        """The same, and waits for protection."""
+        self.launch()
         try:
             wait_until(self._protects, "Levee to protect its services", START_SECONDS)
         except LabError as error:

@@ -4,8 +4,9 @@ import asyncio
 import json
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import IPv4Address
+from itertools import takewhile
 from mmap import mmap
 from pathlib import Path
 
@@ -13,7 +14,9 @@ import finsy
 from finsy.proto import p4r
 
 from levee import pipeline
+from levee.control_client import NotRunningError, ask
 from levee.session import Endpoint, Session
+from levee.state_dir import StateDir
 from levee_lab.bench import addresses, floods, frames, kernel
 from levee_lab.bench.addresses import MANY_PREFIXES, PREFIXES
 from levee_lab.bench.frames import ACK, STAMPS, Bytes, Clients, Parsed, Segments
@@ -28,6 +31,7 @@ from levee_lab.bench.results import (
 )
 from levee_lab.bench.sites import STRATEGY_PORTS, WEB, Settings, Site, Sites
 from levee_lab.bench.splices import Splices
+from levee_lab.protection import START_SECONDS
 from levee_lab.results import percentile
 from levee_lab.waiting import wait_until
 from levee_xdp import libbpf
@@ -166,23 +170,56 @@ def _process_bytes(site: Site, field: str) -> int:
 def commands(sites: Sites) -> Iterator[Result]:
     for site, size in ((sites.usual, PREFIXES), (sites.large, MANY_PREFIXES)):
         unlisted = addresses.block_list(size).outsiders(sites.settings.rounds(7), seed=10)
-        seconds: dict[str, list[float]] = {"status": [], "block": [], "why": []}
-        for address in (str(IPv4Address(row.tobytes())) for row in unlisted):
-            seconds["status"].append(_timed(site, "", "status"))
-            seconds["block"].append(_timed(site, f"blocked {address}", "block", address))
-            seconds["why"].append(_timed(site, f"{address} is blocked", "why", address))
-            _timed(site, "no longer blocked", "unblock", address)
-        for name, samples in seconds.items():
-            yield Result(f"levee {name}, {size:,} prefixes", samples, "s", at_most(0.3))
+        yield from _command_times(site, unlisted, f"{size:,} prefixes")
+
+    # A start after a stop loads the whole list, and one after a crash compares it.
+    site, unlisted = sites.large, addresses.block_list(MANY_PREFIXES).outsiders(1000, seed=10)
+    for work in ("loading", "comparing"):
+        if work == "loading":
+            _stop(site)
+        else:
+            site.kill()
+        site.launch()
+        wait_until(lambda: _is_on_its_lists(site), "the controller to reach its lists")
+        meanwhile = takewhile(lambda _: _is_on_its_lists(site), unlisted)
+        yield from _command_times(site, meanwhile, f"while {work} them")
+        wait_until(lambda: not _is_on_its_lists(site), "the lists", START_SECONDS)
+
+
+def _is_on_its_lists(site: Site) -> bool:
+    try:
+        status = site.status()
+    except NotRunningError:
+        return False
+    has_begun = status["protected"] or status["problems"][0].endswith("loading the lists")
+    return bool(has_begun and status["switches"][0]["lists"] == "loading")
+
+
+def _command_times(site: Site, unlisted: Iterable[Bytes], when: str) -> Iterator[Result]:
+    seconds: dict[str, list[float]] = {"status": [], "block": [], "why": []}
+    for address in (str(IPv4Address(row.tobytes())) for row in unlisted):
+        seconds["status"].append(_timed(site, "web", "status"))
+        seconds["block"].append(_timed(site, f"blocked {address}", "block", address))
+        seconds["why"].append(_timed(site, f"{address} is blocked", "why", address))
+        _timed(site, "no longer blocked", "unblock", address)
+    for name, samples in seconds.items():
+        detail = f"worst {number(max(samples))} s"
+        yield Result(f"levee {name}, {when}", samples, "s", at_most(0.3), detail)
 
 
 def _timed(site: Site, must_say: str, *arguments: str) -> float:
+    """Errors show on stderr. The exit status will not do, as `status` gives 1 during a load."""
     began = time.monotonic()
     done = subprocess.run([*site.invocation, *arguments], capture_output=True, text=True)
     seconds = time.monotonic() - began
-    if done.returncode != 0 or must_say not in done.stdout:
+    if done.stderr or must_say not in done.stdout:
         raise WrongOutcomeError(f"levee {arguments[0]} said: {done.stdout}{done.stderr}")
     return seconds
+
+
+def _stop(site: Site) -> None:
+    ask(StateDir(site.state_dir), "stop", drain=None)
+    site.process.wait()
 
 
 def warm_start(sites: Sites) -> Iterator[Result]:
@@ -192,8 +229,7 @@ def warm_start(sites: Sites) -> Iterator[Result]:
             site.block(addresses.block_list(size).packed())
             samples = []
             for _ in range(sites.settings.rounds(3)):
-                _timed(site, "", "stop")
-                site.process.wait()
+                _stop(site)
                 began = time.monotonic()
                 site.start()
                 samples.append(time.monotonic() - began)
