@@ -3,6 +3,8 @@
 TARGET ?= xdp
 CONFIG ?= /etc/levee.toml
 PYTHON ?= /usr/bin/python3
+# Most tests wait more than they compute, so this suits two cores.
+WORKERS ?= 5
 
 RUN_PACKAGES = clang-19 libbpf-dev linux-libc-dev python3-venv
 LAB_PACKAGES = curl ethtool gcc iproute2 iputils-ping libc6-dev mininet net-tools nftables nginx \
@@ -23,6 +25,9 @@ $(ROOT) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recom
 $(if $(and $(filter nginx,$(1)),$(wildcard /run/systemd/system)),$(ROOT) systemctl disable --now nginx)
 endef
 
+# Status 5 means that no test was chosen, which ARGS may cause in one of the two passes.
+pytest = $(ROOT) .venv/bin/pytest -p no:cacheprovider $(1) $(ARGS) $(if $(ARGS),|| [ $$? = 5 ])
+
 .PHONY: demo test bench lint shell setup pipeline packages test-packages
 .NOTPARALLEL:
 
@@ -30,7 +35,8 @@ demo: setup
 	$(ROOT) .venv/bin/levee lab run syn-flood --target $(TARGET) $(ARGS)
 
 test: lint test-packages .venv-shell/installed build/kernel
-	$(ROOT) .venv/bin/pytest -p no:cacheprovider $(ARGS)
+	$(call pytest,-m 'not alone' --numprocesses $(WORKERS))
+	$(call pytest,-m alone)
 
 bench: setup
 	$(call install,$(call absent,$(BENCH_PACKAGES)))

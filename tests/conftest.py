@@ -1,6 +1,7 @@
 """Skips the tests that need p4c or BMv2 where those are missing, and says so at the end."""
 
 import shutil
+import signal
 from collections import Counter
 
 import pytest
@@ -10,6 +11,9 @@ from levee_bmv2.switch import PROGRAM
 
 # The only reasons for which a test may skip: marker -> the program that it needs.
 OPTIONAL_PROGRAMS = {"bmv2": PROGRAM, "p4c": "p4c-bm2-ss"}
+
+# A shell starts background jobs with Ctrl-C ignored, which the tested programs would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

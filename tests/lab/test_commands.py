@@ -50,6 +50,7 @@ def test_a_wrong_argument_is_explained(arguments: list[str], hint: str) -> None:
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("target", "least_rate"), [("xdp", 100_000), pytest.param("bmv2", 2000, marks=pytest.mark.bmv2)]
 )

@@ -26,6 +26,7 @@ def test_handshakes_are_untouched_in_peace(rig: Rig, version: int) -> None:
     assert service.count("challenged") == 0
 
 
+@pytest.mark.alone
 def test_it_engages_within_100_ms_and_then_lets_nothing_forged_by(rig: Rig) -> None:
     service = rig.service(mode="auto")
     with witnessing(rig.network, service.port) as testimony, service.flooded(2000) as flood:
@@ -37,6 +38,7 @@ def test_it_engages_within_100_ms_and_then_lets_nothing_forged_by(rig: Rig) -> N
 
 
 @pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.alone
 def test_half_open_connections_that_got_in_are_cleared_within_3_s(rig: Rig, version: int) -> None:
     service = rig.service(version, mode="auto")
     with service.flooded() as flood:
@@ -46,6 +48,7 @@ def test_half_open_connections_that_got_in_are_cleared_within_3_s(rig: Rig, vers
         assert time.time() - flood.started < 3
 
 
+@pytest.mark.alone
 def test_a_backlog_that_the_flood_filled_takes_clients_again(rig: Rig) -> None:
     service = rig.service(mode="auto")
     service.listener.listen(8)

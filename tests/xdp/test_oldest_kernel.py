@@ -12,7 +12,7 @@ from xdp import guest, probe
 from xdp.test_output import SOURCE
 
 TESTS = ("tests/packets/test_cases.py", "tests/xdp/test_output.py")
-OPTIONS = ("-p", "no:cacheprovider", "-p", "no:xdist", "-q", "--color=no", "--maxfail=5")
+OPTIONS = ("-p", "no:cacheprovider", "-q", "--color=no", "--maxfail=5")
 # Emulation is slow, so each case wears two of its dresses: plain IPv4, and IPv6 under two tags.
 CHOICE = ("-m", "not bmv2", "-k", "not xdp-ipv4-vlan and (not xdp-ipv6 or xdp-ipv6-qinq)")
 
