@@ -22,7 +22,7 @@ control Fit(in headers_t hdr, inout metadata_t meta, out bool fits) {
 
         if (phase == SPLICED || phase == DIRECT) {
             meta.doubted = !fits || (behind != 0 && (behind > LARGEST_WINDOW || CLOSED(meta.state)
-                || lease_age(meta.slot, meta.now, IDLE_LEASE) >= SECOND));
+                || LEASE_AGE >= SECOND));
         } else {
             SLOW_PATH;
             meta.doubted = !fits || behind != 0;
@@ -51,7 +51,7 @@ control Fit(in headers_t hdr, inout metadata_t meta, out bool fits) {
 // The server has not answered yet. Whatever the client sends asks it again.
 control StillOpening(inout headers_t hdr, inout metadata_t meta) {
     apply {
-        time_t age = lease_age(meta.slot, meta.now, OPENING_LEASE);
+        time_t age = LEASE_AGE;
         // Apart from Levee's one probe, only a SYN-ACK that went round Levee draws such an ACK.
         if (FLAGS_ARE(ACK) && meta.payload_length == 0 && hdr.tcp.seq == meta.server_ack) {
             if (meta.state[ECHOED] == 1 && age >= LATE_ECHO && SERVER_UNHEARD) {
@@ -74,6 +74,7 @@ control StillOpening(inout headers_t hdr, inout metadata_t meta) {
 control FollowClient(in headers_t hdr, inout metadata_t meta) {
     apply {
         meta.translate = meta.state[PHASE] == SPLICED;
+        meta.state[STALLED] = 0;
         if (HAS(FIN)) { meta.state[CLIENT_FIN] = 1; }
     }
 }
@@ -104,7 +105,7 @@ control FromClient(inout headers_t hdr, inout metadata_t meta, in bool fits) {
             flow_server_ack.write(meta.slot, hdr.tcp.seq + 1);
             meta.state[PHASE] = DIRECT;
         } else if (phase == BROKEN || (NEAR(hdr.tcp.seq, meta.server_ack, SHORTEST_REACH)
-                && lease_age(meta.slot, meta.now, IDLE_LEASE) >= ADOPTION_PATIENCE)) {
+                && LEASE_AGE >= ADOPTION_PATIENCE)) {
             // Ends that agree on the client's numbers but not on the server's were once spliced.
             BreakFlow.apply(meta);
             ResetSender.apply(hdr, meta, Outcome.reset);

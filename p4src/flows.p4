@@ -29,7 +29,8 @@ STORAGE(bit<32>, FLOW_SLOTS) flow_reach;        // the server's widest window
 #define SERVICE      31:24
 #define PHASE        23:20
 #define IDENTITY     63:20
-#define OPENED_UNDER 19:16  // the generation of the server's profile
+#define STALLED      19:19  // the server repeats itself, seconds apart, to a silent client
+#define OPENED_UNDER 18:16  // the generation of the server's profile
 #define CLIENT_SCALE 15:12
 #define SERVER_SCALE 11:8
 #define ASKED_ANEW   7:7  // the server's older connection of this name has been reset
@@ -53,6 +54,7 @@ const bit<4> DIRECT    = 8;
 const time_t CLOSED_LEASE    = 4 * SECOND;
 const time_t HALF_OPEN_LEASE = 8 * SECOND;
 const time_t OPENING_LEASE   = 64 * SECOND;
+const time_t DESERTED_LEASE  = 600 * SECOND;
 const time_t IDLE_LEASE      = 24 * 3600 * SECOND;
 
 #define CLOSED(state) (state[2:0] >= 3)
@@ -134,24 +136,27 @@ control FindFlow(inout metadata_t meta) {
     }
 }
 
-// How long ago the flow's lease was granted, given how long it was.
-time_t lease_age(in bit<32> slot, in time_t now, in time_t length) {
+time_t lease_length(in bit<64> flow) {
+    if (CLOSED(flow)) { return CLOSED_LEASE; }
+    if (flow[PHASE] == HALF_OPEN) { return HALF_OPEN_LEASE; }
+    if (flow[PHASE] == OPENING || flow[PHASE] == CALLING) { return OPENING_LEASE; }
+    // Many clients vanish without a FIN or RST, and would otherwise fill the table.
+    return (flow[SERVER_FIN] | flow[STALLED]) == 1 ? DESERTED_LEASE : IDLE_LEASE;
+}
+
+// How long ago the lease was granted.
+time_t lease_age(in bit<32> slot, in time_t now, in bit<64> flow) {
     bit<64> lease;
     flow_lease.read(lease, slot);
-    return (now + length) |-| (lease >> 16);
+    return (now + lease_length(flow)) |-| (lease >> 16);
 }
+
+#define LEASE_AGE lease_age(meta.slot, meta.now, meta.stored_state)
 
 control GrantLease(in metadata_t meta) {
     apply {
-        time_t length = IDLE_LEASE;
-        if (CLOSED(meta.state)) {
-            length = CLOSED_LEASE;
-        } else if (meta.state[PHASE] == HALF_OPEN) {
-            length = HALF_OPEN_LEASE;
-        } else if (meta.state[PHASE] == OPENING || meta.state[PHASE] == CALLING) {
-            length = OPENING_LEASE;
-        }
-        flow_lease.write(meta.slot, (bit<48>)(meta.now + length) ++ SOURCE_HASH);
+        time_t end = meta.now + lease_length(meta.state);
+        flow_lease.write(meta.slot, (bit<48>)end ++ SOURCE_HASH);
     }
 }
 
@@ -199,7 +204,8 @@ control SaveFlow(inout metadata_t meta) {
         atomic_merge();
         count_splices(found, meta.state);
         // Not for one FIN alone: its long lease could land after another core has closed the flow.
-        if (CLOSED(meta.state) || meta.state[PHASE] != found[PHASE]) {
+        if (CLOSED(meta.state) || meta.state[PHASE] != found[PHASE]
+                || meta.state[STALLED] != found[STALLED]) {
             GrantLease.apply(meta);
         }
     }

@@ -27,6 +27,7 @@ control Challenge(inout headers_t hdr, inout metadata_t meta, in keys_t keys) {
         bit<32> ack = hdr.tcp.seq + 1;
         if (meta.profile[NO_TIMESTAMPS] == 1) { meta.options.timestamps = false; }
 
+        if (meta.options.timestamps) { OWN_COPY; }
         if (!IS_WEAK(meta.strategy) || (meta.whitelisted && meta.profile[BYPASSED] == 0)) {
             bit<16> exact_mss = 0;
             bit<3> class = 0;

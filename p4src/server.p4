@@ -2,6 +2,7 @@
 
 // Just short of the first retransmission of a SYN-ACK.
 const time_t BACKLOG_PATIENCE = 750;
+const time_t STALL            = 4 * SECOND;
 
 control BeginDirect(in headers_t hdr, inout metadata_t meta, in bit<4> phase) {
     apply {
@@ -58,7 +59,7 @@ control ServerSynAck(inout headers_t hdr, inout metadata_t meta) {
         } else if (repeated) {
             // Its SYN got in before the alarm, and would hold a place in the backlog for a minute.
             if (phase == HALF_OPEN && meta.engaged
-                    && lease_age(meta.slot, meta.now, HALF_OPEN_LEASE) >= BACKLOG_PATIENCE) {
+                    && LEASE_AGE >= BACKLOG_PATIENCE) {
                 BreakFlow.apply(meta);
                 ResetSender.apply(hdr, meta, Outcome.reset);
             }
@@ -86,7 +87,13 @@ control FollowServer(in headers_t hdr, inout metadata_t meta) {
         meta.state[RESET] = hdr.tcp.flags[2:2];
         if (FLAGS_ARE(ACK) || FLAGS_ARE(ACK | FIN)) {
             bit<32> end = SEGMENT_END + seq_shift;
-            if (AFTER(end, server_next)) { flow_server_next.write(meta.slot, end); }
+            if (AFTER(end, server_next)) {
+                flow_server_next.write(meta.slot, end);
+                meta.state[STALLED] = 0;
+            } else if ((end != server_next || meta.payload_length != 0)
+                       && meta.state[PHASE] != ADOPTING && LEASE_AGE >= STALL) {
+                meta.state[STALLED] = 1;
+            }
             if (AFTER(hdr.tcp.ack, server_ack) || meta.state[PHASE] == CALLING) {
                 flow_server_ack.write(meta.slot, hdr.tcp.ack);
             }
@@ -94,7 +101,9 @@ control FollowServer(in headers_t hdr, inout metadata_t meta) {
             if (HAS(FIN)) { meta.state[SERVER_FIN] = 1; }
             if (meta.state[PHASE] == CALLING) { meta.state[PHASE] = DIRECT; }
             // An adopted flow's lease tells how long the client has failed to agree.
-            if (meta.state[PHASE] != ADOPTING) { GrantLease.apply(meta); }
+            if (meta.state[PHASE] != ADOPTING || meta.state != meta.stored_state) {
+                GrantLease.apply(meta);
+            }
         }
     }
 }

@@ -31,7 +31,7 @@ control Open(inout headers_t hdr, inout metadata_t meta, in bit<32> first_seq) {
 
         meta.state = 0;
         meta.state[PHASE] = OPENING;
-        meta.state[OPENED_UNDER] = (bit<4>)meta.profile[GENERATION];
+        meta.state[OPENED_UNDER] = (bit<3>)meta.profile[GENERATION];
         meta.state[CLIENT_SCALE] = meta.origin[COOKIE_SCALE];
         meta.state[SACK_OK] = meta.origin[COOKIE_SACK];
         meta.state[TIMESTAMPS] = (bit<1>)meta.options.timestamps;
@@ -83,7 +83,7 @@ control Join(in headers_t hdr, inout metadata_t meta, in bit<32> origin, out boo
         meta.state[SERVER_SCALE] = meta.state[CLIENT_SCALE] == 0 ? 0 : meta.options.scale;
         meta.state[NARROW] = (bit<1>)(hdr.tcp.window < 16w2 << OFFERED_SHIFT);
         if (limits_mss && (announced < OFFERED_MSS
-                           || meta.state[OPENED_UNDER] != (bit<4>)meta.profile[GENERATION])) {
+                           || meta.state[OPENED_UNDER] != (bit<3>)meta.profile[GENERATION])) {
             BreakFlow.apply(meta);
         }
         if (meta.options.timestamps != (meta.state[TIMESTAMPS] == 1)) { BreakFlow.apply(meta); }

@@ -182,7 +182,7 @@ class Stream:
         before = self.switch.outcome_totals(SERVICES)
         call = self.call("exchange", port, frame)
         counted = self.switch.outcome_totals(SERVICES) - before
-        counted["forwarded"] -= 2  # The markers.
+        counted["forwarded"] -= 3  # The markers.
         call.outcomes = [name for name, count in counted.items() for _ in range(abs(count))]
         call.sound, call.rewritten = sound, self.rewritten
         call.unprotected = sound is not None and self.is_unprotected(port, sound)

@@ -97,6 +97,24 @@ def test_idle_flows_free_their_slots_and_busy_ones_keep_them(switch):
     assert (switch.tally([service]) - before)[service, "splice_closed"] >= len(idle)
 
 
+@pytest.mark.parametrize(
+    ("server_flags", "client_answers"), [(ACK | FIN, False), (ACK, False), (ACK, True)]
+)
+def test_a_client_that_vanishes_frees_its_slot_within_the_hour(
+    switch, server_flags, client_answers
+):
+    place, _ = begin(switch, "ipv4")
+    deserted, *others = admitted(switch, from_sources(place, range(WAYS)))
+    for seconds in (0, 5):
+        switch.set_time(place.start + 1000 * seconds)
+        switch.exchange(INSIDE, deserted.download(server_flags, b"anyone?")[0])
+    if client_answers:
+        switch.exchange(OUTSIDE, deserted.upload(ACK, b"")[0])
+    switch.set_time(place.start + HOUR)
+    assert len(admitted(switch, from_sources(place, (10, 11)))) == (not client_answers)
+    assert all(carries(switch, splice) for splice in others)
+
+
 def test_flows_that_the_server_never_answers_free_their_slots(switch):
     place, _ = begin(switch, "ipv4")
     for syn in from_sources(place, range(WAYS)):

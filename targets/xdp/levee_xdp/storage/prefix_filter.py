@@ -65,6 +65,13 @@ class PrefixFilter:
                 words[at] |= ((1 << span) - 1) << bit % 64
             else:
                 self._array[at : at + span // 64] = WORD_MASK
+            words[at] |= self._second_marks(leading, band, length)
+
+    def _second_marks(self, leading: Any, band: Band, length: int) -> Any:
+        """A lookup tests a second bit of the same filter word, which a finer prefix picks."""
+        bits = self._shape.filter_bits + layout.FINER_BITS
+        span = min(1 << max(bits - length, 0), 64)
+        return ((1 << span) - 1) << self._cell(leading, band, bits) % 64
 
     def note_removal(self, length: int, remaining: int) -> bool:
         """Returns whether it is time to rebuild. A short prefix leaves more marks behind."""
@@ -81,14 +88,18 @@ class PrefixFilter:
         for band in shape.bands:
             hints = np.zeros(1 << shape.hint_bits, np.uint64)
             marks = np.zeros(1 << shape.filter_bits, np.bool_)
+            second = np.zeros(shape.filter_size // 8, np.uint64)
             for length in (each for each in present if self._band_of[each] is band):
                 prefixes = leading[lengths == length]
                 self._mark(hints, prefixes, band, length, _hint(band, length))
                 if shape.filter_bits:
                     self._mark(marks, prefixes, band, length, True)
+                    rows = self._cell(prefixes, band, shape.filter_bits) // 64
+                    np.bitwise_or.at(second, rows, self._second_marks(prefixes, band, length))
             self._copy(self._hints_of(band), hints)
             if shape.filter_bits:
-                self._copy(self._filter_of(band), np.packbits(marks, bitorder="little").view("u8"))
+                first = np.packbits(marks, bitorder="little").view("u8")
+                self._copy(self._filter_of(band), first | second)
         self._u32[layout.BANDS_AT // 4] = sum({1 << self._band_of[each].index for each in present})
         self._set_longest(max(present, default=0))
         self._u32[layout.STALE_AT // 4] = 0

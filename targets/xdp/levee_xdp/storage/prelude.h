@@ -43,8 +43,9 @@ INLINE u64 link_at(const u8 *address) {
     return opaque(*(const volatile u32 *)address);
 }
 
-INLINE u64 bit_at(const u8 *bits, u64 index) {
-    return ((const u64 *)bits)[index >> 6] >> (index & 63) & 1;
+INLINE u64 bits_at(const u8 *bits, u64 index, u64 second) {
+    u64 word = ((const u64 *)bits)[index >> 6];
+    return word >> (index & 63) & word >> (second & 63) & 1;
 }
 
 INLINE u64 this_cpu(void) {

@@ -28,6 +28,7 @@ MIXER = 0x9E3779B97F4A7C15
 # Multiplying a single bit by this leaves a different value in the top six bits for each bit.
 DE_BRUIJN = 0x03F79D71B4CB0A89
 LENGTH_BITS = 8
+FINER_BITS = 2
 
 # The header: four 32-bit values, then the secret multipliers.
 DEFAULT_AT = 0

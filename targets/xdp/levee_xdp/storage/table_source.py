@@ -152,7 +152,8 @@ INLINE u64 prefix_{n}({self._parameters}) {{{self._filter()}
         for band in shape.bands:
             start = f"{self._memory} + {shape.filters_at + band.index * shape.filter_size}"
             bit = self._cell(band, shape.filter_bits)
-            tests.append(self._if_in_use(band, f"bit_at({start}, {bit})"))
+            second = self._cell(band, shape.filter_bits + layout.FINER_BITS)
+            tests.append(self._if_in_use(band, f"bits_at({start}, {bit}, {second})"))
         return f"""
     if (LIKELY(!({" || ".join(tests)})))
         return {layout.EMPTY};"""
