@@ -40,6 +40,8 @@ def run(command: Sequence[str], scratch: Path, seconds: int) -> str:
     images = list(KERNEL.glob("boot/vmlinuz-6.1.*"))
     assert images, f"{KERNEL} has no 6.1 kernel; run: make build/kernel"
     qemu = [
+        # The suite lasts at least as long as the guest, which therefore gets most of one core.
+        *("nice", "--adjustment=-7"),
         *("qemu-system-x86_64", "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"),
         *("-accel", "tcg", "-cpu", "Nehalem", "-smp", f"1,maxcpus={POSSIBLE_CPUS}"),
         *("-m", "2G", "-serial", "stdio"),
