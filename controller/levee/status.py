@@ -71,7 +71,9 @@ async def _read(steward: Steward) -> _Reading:
             desired = steward.plan.rows | steward.site.wiring.rows()
             held = await tables.read(session, desired)
             reading.counts = await steward.observe(session)
-        if differing := [name for name in desired if held[name] != desired[name]]:
+        if not steward.audits:
+            reading.faults.append("`levee stop` is waiting for spliced connections to end")
+        elif differing := [name for name in desired if held[name] != desired[name]]:
             reading.faults.append(f"tables differ from the config: {', '.join(differing)}")
         if steward.planned_for is not steward.site:
             reading.faults.append("the reloaded config is not in force yet")

@@ -170,6 +170,7 @@ def test_a_drain_still_stops_a_flood(bench: Bench) -> None:
     stop = bench.spawn("stop", "--drain")
     assert stop.stderr is not None
     assert "draining" in stop.stderr.readline()
+    assert "`levee stop` is waiting" in bench.levee("status", status=1)
 
     def count(outcome: str) -> int:
         return int(bench.status()["services"][0]["outcomes"][outcome])
