@@ -7,9 +7,13 @@
 #define COOKIE_MSS     7:5
 #define COOKIE_SCALE   4:1
 #define COOKIE_SACK    0:0
+#define STAMP_MARK     31:18
 #define STAMP_EPOCH    17:17
 #define STAMP_PARITY   16:16
 #define STAMP_MSS      15:0
+
+// So that a segment of another connection is next to never taken for a cookie by chance.
+const bit<14> MARK = 1;
 
 // A cookie passes in the epoch that issued it and in the next.
 const bit<8> EPOCH_SHIFT = 15;
@@ -104,6 +108,7 @@ control Verify(in headers_t hdr, in metadata_t meta, in keys_t keys, in bit<32> 
         if (mac != cookie[COOKIE_MAC] && !meta.options.timestamps) {
             Sign.apply(hdr, meta, keys, meta.now - EPOCH, first_seq, options, mac);
         }
-        valid = mac == cookie[COOKIE_MAC];
+        valid = mac == cookie[COOKIE_MAC]
+            && (!meta.options.timestamps || meta.options.ts_echo[STAMP_MARK] == MARK);
     }
 }

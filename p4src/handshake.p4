@@ -50,7 +50,7 @@ control Challenge(inout headers_t hdr, inout metadata_t meta, in keys_t keys) {
         }
 
         meta.options.ts_echo = meta.options.ts_value;
-        meta.options.ts_value = 14w1 ++ EPOCH_PARITY(meta.now) ++ hdr.tcp.seq[0:0] ++ mss;
+        meta.options.ts_value = MARK ++ EPOCH_PARITY(meta.now) ++ hdr.tcp.seq[0:0] ++ mss;
         meta.options.mss = OFFERED_MSS;
         if (meta.options.scale != 0) { meta.options.scale = OFFERED_SHIFT + 1; }
         if (meta.profile[NO_SACK] == 1) { meta.options.sack_ok = false; }

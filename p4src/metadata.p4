@@ -156,17 +156,17 @@ struct metadata_t {
     bit<64>   spread;  // the hash of its name
     bit<32>   slot;
     bit<64>   stored_state;
-    bit<64>   state;
+    bit<64>   state;  // as this packet would have it; flows.p4 names its bits
     bool      fresh;  // the packet begins a flow, which has the three numbers below
     bit<32>   origin;
     bit<32>   server_ack;
     bit<32>   hello;
 
-    bool      admit;
-    bool      translate;
+    bool      admit;      // the packet is a proof for the whitelist
+    bool      translate;  // it goes on through a splice
     Outcome   outcome;
     reply_t   reply;
-    bit<16>   untouched_sum;
+    bit<16>   untouched_sum;  // a translated segment's checksum, less the fields that change
     twin_t    twin;
     port_t    out_port;  // 0 floods
 }

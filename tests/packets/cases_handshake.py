@@ -219,6 +219,7 @@ CASES = [
         for bit in (0, 1, 4, 5, 7, 8, 20, 31)
     ),
     forged("a cookie with another MSS", ACK.but(options=stamps(112, STAMP + 1))),
+    forged("a cookie with another timestamp", ACK.but(options=stamps(112, STAMP | 1 << 31))),
     forged("a cookie with another sequence number", ACK.but(seq=X + 3)),
     forged("a cookie from another port", ACK.but(move=from_port(40001))),
     forged("a cookie from another address", ACK.but(move=next_client)),
