@@ -108,6 +108,9 @@ def test_ctrl_c_at_the_prompt_spares_the_switch() -> None:
                 assert letter, said
                 said += letter
             if awaited != "Interrupt":
+                # Python misses a signal that comes between its prompt and its read.
+                status = Path(f"/proc/{next(iter(descendants(session.pid)))}/status")
+                wait_until(lambda status=status: "State:\tS" in status.read_text(), "the read")
                 os.killpg(session.pid, signal.SIGINT)
         said += session.communicate("s1 levee status --json\n", timeout=30)[0]
     assert '"protected": true' in said
