@@ -3,7 +3,9 @@
 const time_t  OPENING_PATIENCE  = 30 * SECOND;
 const time_t  LATE_ECHO         = SECOND / 2;
 const time_t  ADOPTION_PATIENCE = SECOND;
-const bit<32> ADOPTION_SLACK    = 1 << 22;
+const time_t  NEAR_PATIENCE     = 4 * SECOND;
+const bit<32> KEEP_ALIVE_SLACK  = 1;
+const bit<32> IN_FLIGHT         = 1 << 22;
 const bit<32> LARGEST_WINDOW    = 1 << 30;
 
 // Decides whether the segment fits its flow, and whether it could as well end a new handshake
@@ -30,7 +32,7 @@ control Fit(in headers_t hdr, inout metadata_t meta, out bool fits) {
             if (phase == CALLING) {
                 fits = acknowledges;
             } else if (phase == ADOPTING) {
-                if (fits && (acknowledges || NEAR(hdr.tcp.ack, meta.origin, ADOPTION_SLACK))) {
+                if (fits && (acknowledges || NEAR(hdr.tcp.ack, meta.origin, KEEP_ALIVE_SLACK))) {
                     meta.state[PHASE] = DIRECT;
                 }
             } else if (HAS(RST)) {
@@ -71,6 +73,26 @@ control StillOpening(inout headers_t hdr, inout metadata_t meta) {
     }
 }
 
+// Ends that agree on the client's numbers but not on the server's were once spliced. A small
+// difference may be data in flight, so it counts only if it outlasts an answer of the server.
+control Disagrees(in headers_t hdr, inout metadata_t meta, out bool for_good) {
+    apply {
+        for_good = false;
+        if (!NEAR(hdr.tcp.seq, meta.server_ack, SHORTEST_REACH)) { return; }
+        time_t age = LEASE_AGE;
+        if (NEAR(hdr.tcp.ack, meta.origin, IN_FLIGHT)) {
+            for_good = meta.state[SERVER_INSISTS] == 1 && age >= NEAR_PATIENCE;
+            if (meta.state[SERVER_INSISTS] == 0 && meta.state[CLIENT_DIFFERS] == 1
+                    && meta.payload_length != 0 && age >= ADOPTION_PATIENCE) {
+                MakeServerAnswer.apply(hdr, meta);
+            }
+            meta.state[CLIENT_DIFFERS] = 1;
+        } else {
+            for_good = age >= ADOPTION_PATIENCE;
+        }
+    }
+}
+
 control FollowClient(in headers_t hdr, inout metadata_t meta) {
     apply {
         meta.translate = meta.state[PHASE] == SPLICED;
@@ -104,11 +126,13 @@ control FromClient(inout headers_t hdr, inout metadata_t meta, in bool fits) {
         } else if (phase == CALLING) {
             flow_server_ack.write(meta.slot, hdr.tcp.seq + 1);
             meta.state[PHASE] = DIRECT;
-        } else if (phase == BROKEN || (NEAR(hdr.tcp.seq, meta.server_ack, SHORTEST_REACH)
-                && LEASE_AGE >= ADOPTION_PATIENCE)) {
-            // Ends that agree on the client's numbers but not on the server's were once spliced.
-            BreakFlow.apply(meta);
-            ResetSender.apply(hdr, meta, Outcome.reset);
+        } else {
+            bool broken = phase == BROKEN;
+            if (!broken) { Disagrees.apply(hdr, meta, broken); }
+            if (broken) {
+                BreakFlow.apply(meta);
+                ResetSender.apply(hdr, meta, Outcome.reset);
+            }
         }
     }
 }

@@ -36,8 +36,11 @@ STORAGE(bit<32>, FLOW_SLOTS) flow_reach;        // the server's widest window
 #define ASKED_ANEW   7:7  // the server's older connection of this name has been reset
 #define NARROW       6:6  // the server began with a tiny window
 #define ECHOED       5:5  // the client has answered Levee's probe
+#define SERVER_INSISTS ASKED_ANEW  // while adopting, these two bits have another use
+#define CLIENT_DIFFERS ECHOED
 #define SACK_OK      4:4
 #define TIMESTAMPS   3:3
+#define ENDING       2:0
 #define RESET        2:2
 #define SERVER_FIN   1:1
 #define CLIENT_FIN   0:0
@@ -57,7 +60,7 @@ const time_t OPENING_LEASE   = 64 * SECOND;
 const time_t DESERTED_LEASE  = 600 * SECOND;
 const time_t IDLE_LEASE      = 24 * 3600 * SECOND;
 
-#define CLOSED(state) (state[2:0] >= 3)
+#define CLOSED(state) (state[ENDING] >= 3)
 #define OPEN_SPLICE(state) ((state[PHASE] == OPENING || state[PHASE] == SPLICED) && !CLOSED(state))
 
 // An IPv6 source is its /64.

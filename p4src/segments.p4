@@ -9,6 +9,14 @@ control ResetSender(in headers_t hdr, inout metadata_t meta, in Outcome outcome)
     }
 }
 
+// A server may ignore the data of a forgotten splice, but it answers a keep-alive.
+control MakeServerAnswer(in headers_t hdr, inout metadata_t meta) {
+    apply {
+        meta.reply = { Form.onward, ACK, hdr.tcp.seq - 1, hdr.tcp.ack, hdr.tcp.window };
+        meta.outcome = Outcome.probed;
+    }
+}
+
 // A twin echoes the timestamps of the packet in hand.
 #define TWIN(flags, seq, ack, window) { hdr.ethernet.source, hdr.ethernet.destination, flags, \
     seq, ack, window, (bit<1>)meta.options.timestamps, meta.options.ts_echo, meta.options.ts_value }

@@ -100,8 +100,14 @@ control FollowServer(in headers_t hdr, inout metadata_t meta) {
             if (SERVER_WINDOW > reach) { flow_reach.write(meta.slot, SERVER_WINDOW); }
             if (HAS(FIN)) { meta.state[SERVER_FIN] = 1; }
             if (meta.state[PHASE] == CALLING) { meta.state[PHASE] = DIRECT; }
+            if (meta.state[PHASE] == ADOPTING) {
+                meta.state[SERVER_INSISTS] = meta.state[CLIENT_DIFFERS];
+                bit<32> origin;
+                flow_origin.read(origin, meta.slot);
+                if (AFTER(origin, hdr.tcp.seq)) { flow_origin.write(meta.slot, hdr.tcp.seq); }
+            }
             // An adopted flow's lease tells how long the client has failed to agree.
-            if (meta.state[PHASE] != ADOPTING || meta.state != meta.stored_state) {
+            if (meta.state[PHASE] != ADOPTING || meta.state[ENDING] != meta.stored_state[ENDING]) {
                 GrantLease.apply(meta);
             }
         }

@@ -64,9 +64,7 @@ control Stranger(inout headers_t hdr, inout metadata_t meta) {
             if (sighting[63:32] != DATA_PRINT) {
                 sightings.write(SIGHTING_ROW, DATA_PRINT ++ (bit<32>)meta.now);
             } else if ((bit<32>)meta.now - sighting[31:0] >= SHORTEST_RETRANSMISSION) {
-                // A server may ignore the data of a forgotten splice, but it answers a keep-alive.
-                meta.reply = { Form.onward, ACK, hdr.tcp.seq - 1, hdr.tcp.ack, hdr.tcp.window };
-                meta.outcome = Outcome.probed;
+                MakeServerAnswer.apply(hdr, meta);
                 sightings.write(SIGHTING_ROW, 0);
             }
         }

@@ -272,6 +272,32 @@ CASES = [
         Step(server("A", Y + 1, X + 1, payload=b"hi"), reset_to_server(X + 1), "reset"),
     ),
     case(
+        "so is one whose numbers happen to lie close",
+        Step(server("A", Y + 1, X + 1), SAME, "forwarded"),
+        Step(client("A", X + 1, Y + 5000), SAME, "forwarded"),
+        Step(
+            client("A", X + 1, Y + 5000, payload=b"hi"), client("A", X, Y + 5000), "probed", at=1000
+        ),
+        Step(server("A", Y + 1, X + 1), SAME, "forwarded"),
+        Step(client("A", X + 1, Y + 5000), SAME, "forwarded", at=3999),
+        Step(client("A", X + 1, Y + 5000), reset_to_client(Y + 5000), "reset", at=4000),
+    ),
+    case(
+        "a connection adopted at a retransmission is kept",
+        Step(server("A", Y + 1, X + 1, payload=b"old"), SAME, "forwarded"),
+        Step(client("A", X + 1, Y + 5000), SAME, "forwarded"),
+        Step(client("A", X + 1, Y + 5000), SAME, "forwarded", at=60_000),
+        Step(server("A", Y + 5000, X + 1), SAME, "forwarded"),
+        Step(client("A", X + 1, Y + 5000), SAME, "forwarded", at=120_000),
+    ),
+    case(
+        "so is one adopted past a loss",
+        Step(server("A", Y + 5000, X + 1, payload=b"new"), SAME, "forwarded"),
+        Step(DIRECT_ACK, SAME, "forwarded"),
+        Step(server("A", Y + 1, X + 1, payload=b"lost"), SAME, "forwarded"),
+        Step(client("A", X + 1, Y + 5), SAME, "forwarded", at=60_000),
+    ),
+    case(
         "a server that ignores data is probed",
         Step(DIRECT_ACK.but(payload=b"hi"), SAME, "unknown_passed", times=2),
         Step(DIRECT_ACK.but(payload=b"hi"), DIRECT_ACK.but(seq=X), "probed", at=200),
