@@ -5,7 +5,7 @@ leaves its marks, and the marks are worked out afresh once enough of them are st
 """
 
 from mmap import mmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,21 @@ from levee_xdp.storage.region import WORD_MASK
 from levee_xdp.storage.table_shape import Band, TableShape
 
 Words = NDArray[np.uint64]
+
+_BANDS, _LONGEST = layout.BANDS_AT // 4, layout.LONGEST_AT // 4
+
+
+class _Marks(NamedTuple):
+    """What a prefix of one length marks. A lookup tests two bits of one word of the filter."""
+
+    band: Band
+    hint: int
+    hints_at: int
+    hints: int
+    filter_at: int
+    filter_words: int
+    first: int
+    second: int  # picked by a finer prefix than the first
 
 
 class PrefixFilter:
@@ -28,6 +43,7 @@ class PrefixFilter:
             for band in shape.bands
             for _ in range(band.shortest, min(band.longest, shape.prefix_width) + 1)
         ]
+        self._plans = [self._plan(length) for length in range(len(self._band_of))]
 
     def write_masks(self) -> None:
         """For each hint bit, the mask that turns a packet's key into the key of that length."""
@@ -43,35 +59,45 @@ class PrefixFilter:
         return band.index * 64 + ((_hint(band, length) * layout.DE_BRUIJN & WORD_MASK) >> 58)
 
     def _set_longest(self, length: int) -> None:
-        self._u32[layout.LONGEST_AT // 4] = length << 8 | self._slot(length)
+        self._u32[_LONGEST] = length << 8 | self._slot(length)
+
+    def _plan(self, length: int) -> _Marks:
+        shape, band = self._shape, self._band_of[length]
+        hints, bits = (1 << max(each - length, 0) for each in (shape.hint_bits, shape.filter_bits))
+        finer_bits = 1 << max(shape.filter_bits + layout.FINER_BITS - length, 0)
+        return _Marks(
+            band,
+            _hint(band, length),
+            self._hints_of(band),
+            hints,
+            self._filter_of(band),
+            max(bits // 64, 1),
+            (1 << min(bits, 64)) - 1,
+            (1 << min(finer_bits, 64)) - 1,
+        )
 
     def add(self, key: int, length: int) -> None:
-        shape, band, words = self._shape, self._band_of[length], self._u64
-        leading = (key << 64 >> shape.prefix_width) & WORD_MASK
-        self._u32[layout.BANDS_AT // 4] |= 1 << band.index
-        if length > self._u32[layout.LONGEST_AT // 4] >> 8:
+        shape, words = self._shape, self._u64
+        band, hint, hints_at, hints, filter_at, filter_words, first, second = self._plans[length]
+        self._u32[_BANDS] |= 1 << band.index
+        if length > self._u32[_LONGEST] >> 8:
             self._set_longest(length)
 
-        at = self._hints_of(band) + self._cell(leading, band, shape.hint_bits)
-        if length >= shape.hint_bits:
-            words[at] |= _hint(band, length)
+        cell = self._cell((key << 64 >> shape.prefix_width) & WORD_MASK, band, 64)
+        at = hints_at + (cell >> 64 - shape.hint_bits)
+        if hints == 1:
+            words[at] |= hint
         else:
-            self._array[at : at + (1 << shape.hint_bits - length)] |= _hint(band, length)
+            self._array[at : at + hints] |= hint
 
         if shape.filter_bits:
-            bit = self._cell(leading, band, shape.filter_bits)
-            at, span = self._filter_of(band) + bit // 64, 1 << max(shape.filter_bits - length, 0)
-            if span <= 64:
-                words[at] |= ((1 << span) - 1) << bit % 64
+            finer = cell >> 64 - layout.FINER_BITS - shape.filter_bits
+            bit = finer >> layout.FINER_BITS
+            at = filter_at + (bit >> 6)
+            if filter_words == 1:
+                words[at] |= first << (bit & 63) | second << (finer & 63)
             else:
-                self._array[at : at + span // 64] = WORD_MASK
-            words[at] |= self._second_marks(leading, band, length)
-
-    def _second_marks(self, leading: Any, band: Band, length: int) -> Any:
-        """A lookup tests a second bit of the same filter word, which a finer prefix picks."""
-        bits = self._shape.filter_bits + layout.FINER_BITS
-        span = min(1 << max(bits - length, 0), 64)
-        return ((1 << span) - 1) << self._cell(leading, band, bits) % 64
+                self._array[at : at + filter_words] = WORD_MASK
 
     def note_removal(self, length: int, remaining: int) -> bool:
         """Returns whether it is time to rebuild. A short prefix leaves more marks behind."""
@@ -95,12 +121,13 @@ class PrefixFilter:
                 if shape.filter_bits:
                     self._mark(marks, prefixes, band, length, True)
                     rows = self._cell(prefixes, band, shape.filter_bits) // 64
-                    np.bitwise_or.at(second, rows, self._second_marks(prefixes, band, length))
+                    finer = self._cell(prefixes, band, shape.filter_bits + layout.FINER_BITS) % 64
+                    np.bitwise_or.at(second, rows, self._plans[length].second << finer)
             self._copy(self._hints_of(band), hints)
             if shape.filter_bits:
                 first = np.packbits(marks, bitorder="little").view("u8")
                 self._copy(self._filter_of(band), first | second)
-        self._u32[layout.BANDS_AT // 4] = sum({1 << self._band_of[each].index for each in present})
+        self._u32[_BANDS] = sum({1 << self._band_of[each].index for each in present})
         self._set_longest(max(present, default=0))
         self._u32[layout.STALE_AT // 4] = 0
 
