@@ -11,8 +11,9 @@ from collections.abc import Collection
 
 from levee_xdp.lowering.code import POINTER, RESTART, Code, Jump, Label, store
 
-# A variable that lives through this many meetings of paths is kept in the frame.
-LONG_LIVED = 4
+# A variable that lives through this many meetings of paths is kept in the frame. Lanes have
+# fewer variables than the general copy, so more of theirs fit the registers and the stack.
+LONG_LIVED, LONG_LIVED_IN_LANES = 4, 20
 
 _NAME = re.compile(r"\w+")
 
@@ -55,7 +56,8 @@ def _pruned(code: Code) -> tuple[list[str], set[str], set[str]]:
             reads = item.text.partition("=")[2] if item.defines else item.text
         live = live | (code.widths.keys() & _NAME.findall(reads))
         used |= live
-    return lines[::-1], used, {name for (_, name), count in meetings.items() if count >= LONG_LIVED}
+    long = LONG_LIVED_IN_LANES if len(code.lanes) > 1 else LONG_LIVED
+    return lines[::-1], used, {name for (_, name), count in meetings.items() if count >= long}
 
 
 def function_body(code: Code, shared: Collection[str], followed: Collection[str]) -> list[str]:
