@@ -11,9 +11,9 @@ from collections.abc import Collection
 
 from levee_xdp.lowering.code import POINTER, RESTART, Code, Jump, Label, store
 
-# A variable that lives through this many meetings of paths is kept in the frame. Lanes have
-# fewer variables than the general copy, so more of theirs fit the registers and the stack.
-LONG_LIVED, LONG_LIVED_IN_LANES = 4, 20
+# A variable that lives through this many meetings of paths is kept in the frame.
+# Twenty is about 5% faster, but Linux 6.1 then follows too many values and refuses the program.
+LONG_LIVED = 4
 
 _NAME = re.compile(r"\w+")
 
@@ -56,8 +56,7 @@ def _pruned(code: Code) -> tuple[list[str], set[str], set[str]]:
             reads = item.text.partition("=")[2] if item.defines else item.text
         live = live | (code.widths.keys() & _NAME.findall(reads))
         used |= live
-    long = LONG_LIVED_IN_LANES if len(code.lanes) > 1 else LONG_LIVED
-    return lines[::-1], used, {name for (_, name), count in meetings.items() if count >= long}
+    return lines[::-1], used, {name for (_, name), count in meetings.items() if count >= LONG_LIVED}
 
 
 def function_body(code: Code, shared: Collection[str], followed: Collection[str]) -> list[str]:
