@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from levee.control_client import NotRunningError, converse
-from levee.deployment import Deployment
 from levee.errors import LeveeError
 from levee.state_dir import StateDir
+from levee.switch.deployment import Deployment
 from levee.text import printable
 
 Change = dict[str, Any]

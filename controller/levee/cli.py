@@ -13,12 +13,13 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperGroup
 
-from levee import durations, examples, list_cli, setup_cli
+from levee import durations, examples, setup_cli
 from levee.agent import commands as agent_commands
 from levee.cli_options import DEFAULT_CONFIG, Json, log_to_stderr
 from levee.control_client import NotRunningError, ask
 from levee.errors import LeveeError
 from levee.gate import commands as gate_commands
+from levee.lists import cli as list_cli
 from levee.state_dir import StateDir
 from levee.watch import commands as watch_commands
 
@@ -97,8 +98,9 @@ def stop(
         import asyncio
 
         log_to_stderr()
-        from levee import deployment, stopping
+        from levee import stopping
         from levee.offload import clearing
+        from levee.switch import deployment
 
         async def tell(note: str) -> None:
             if note:

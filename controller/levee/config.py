@@ -18,7 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from levee import prefixes, state_dir
+from levee import state_dir
+from levee.addresses import prefixes
 from levee.agent.settings import Agent, AgentLink
 from levee.config_types import Address, LocalPath, Many, Name, Some, Switched, Table, Word
 from levee.crowds.settings import Admission

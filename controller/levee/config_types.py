@@ -14,7 +14,8 @@ from pydantic import (
     ValidationInfo,
 )
 
-from levee import durations, prefixes, state_dir
+from levee import durations, state_dir
+from levee.addresses import prefixes
 from levee.text import is_one_line
 
 

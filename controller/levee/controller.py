@@ -9,30 +9,22 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from levee import (
-    changes,
-    control_server,
-    defences,
-    deployment,
-    ledger,
-    list_desk,
-    standby,
-    status,
-    stopping,
-    systemd,
-)
-from levee.arbiter import Arbiter
-from levee.builtin import BuiltIn
+from levee import changes, control_server, defences, status, stopping, systemd
 from levee.config import Config
 from levee.defence import Post
 from levee.defences import Defences
-from levee.deployment import Deployment
 from levee.errors import LeveeError
-from levee.everywhere import on_every_switch
-from levee.keys import NOTICE_MS, Clock, KeyRing
-from levee.lists import Lists
-from levee.steward import Shared, Steward
+from levee.lists import desk as list_desk
+from levee.sanctions.arbiter import Arbiter
 from levee.stopping import Tell
+from levee.store import ledger
+from levee.store.handle import Lists
+from levee.switch import deployment, standby
+from levee.switch.builtin import BuiltIn
+from levee.switch.deployment import Deployment
+from levee.switch.everywhere import on_every_switch
+from levee.switch.keys import NOTICE_MS, Clock, KeyRing
+from levee.switch.steward import Shared, Steward
 from levee.tasks import race
 
 _STILL_ON = "the controller has ended, but Levee stays on the wire; `levee stop` takes it off"

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from levee import config
-from levee.arbiter import Arbiter
-from levee.builtin import BuiltIn
-from levee.deployment import Site
 from levee.handover import Handover
-from levee.keys import Clock
-from levee.lists import Lists
-from levee.session import Session
+from levee.p4runtime.session import Session
+from levee.sanctions.arbiter import Arbiter
 from levee.state_dir import StateDir
-from levee.steward import Steward
 from levee.stopping import Tell
+from levee.store.handle import Lists
+from levee.switch.builtin import BuiltIn
+from levee.switch.deployment import Site
+from levee.switch.keys import Clock
+from levee.switch.steward import Steward
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from contextlib import closing
 from pathlib import Path
 from shutil import disk_usage, which
 
-from levee import config, deployment
+from levee import config
 from levee.errors import LeveeError
-from levee.ledger import Ledger
 from levee.state_dir import StateDir
+from levee.store.ledger import Ledger
+from levee.switch import deployment
 from levee_xdp import needs
 
 _LEAST_FREE_BYTES = 10 << 20

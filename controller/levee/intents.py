@@ -1,10 +1,10 @@
-"""What a defence asks for. `levee.arbiter` decides, records and enforces it."""
+"""What a defence asks for. `levee.sanctions.arbiter` decides, records and enforces it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from levee.prefixes import Prefix
+from levee.addresses.prefixes import Prefix
 
 Kind = Literal["tcp", "udp", "icmp", "fragment", "other"]
 """Traffic that no handshake has proven. The P4 enum of the same name has these members."""

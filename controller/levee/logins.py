@@ -11,13 +11,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from levee import config, ledger, packing, prefixes, ssh_sessions
-from levee.arbiter import Arbiter
+from levee import config, ssh_sessions
+from levee.addresses import packing, prefixes
+from levee.addresses.packing import Cover
 from levee.errors import LeveeError
-from levee.ledger import LOGIN, OPERATOR, Edit, Grounds
-from levee.lists import Lists
-from levee.packing import Cover
+from levee.sanctions.arbiter import Arbiter
 from levee.ssh_sessions import Found
+from levee.store import ledger
+from levee.store.handle import Lists
+from levee.store.ledger import LOGIN, OPERATOR, Edit, Grounds
 
 # Long enough to come back after a holiday from an address that a feed has listed meanwhile.
 LASTS_SECONDS = 30 * 86400

@@ -43,7 +43,8 @@ def init(
 @app.command()
 def check(context: typer.Context, as_json: Json = False) -> None:
     """Check the config, and show what a reload would change."""
-    from levee import changes, deployment
+    from levee import changes
+    from levee.switch import deployment
 
     deployed = deployment.resolve(context.obj)
     for warning in deployed.config.warnings:

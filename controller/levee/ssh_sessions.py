@@ -11,7 +11,7 @@ from ipaddress import IPv6Address, ip_address
 
 import psutil
 
-from levee import packing
+from levee.addresses import packing
 from levee.agent import procfs
 
 Found = dict[bytes, str]

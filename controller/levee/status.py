@@ -7,12 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from levee import activity, config, prefixes, services, tables
-from levee.activity import Counts
+from levee import config
+from levee.addresses import prefixes
 from levee.defence import Report
 from levee.errors import LeveeError
-from levee.lists import Lists
-from levee.steward import Steward
+from levee.p4runtime import tables
+from levee.store.handle import Lists
+from levee.switch import activity, services
+from levee.switch.activity import Counts
+from levee.switch.steward import Steward
 
 _ANSWER_SECONDS = 3
 

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from finsy.proto import p4i
 
-from levee import activity, builtin, config, config_file, services, tables
-from levee.deployment import Deployment, resolve
+from levee import config, config_file
 from levee.errors import LeveeError
-from levee.ledger import LISTS
-from levee.pipeline import Schema
-from levee.session import Endpoint, LinkError, Session
+from levee.p4runtime import tables
+from levee.p4runtime.pipeline import Schema
+from levee.p4runtime.session import Endpoint, LinkError, Session
 from levee.state_dir import StateDir
+from levee.store.ledger import LISTS
+from levee.switch import activity, builtin, services
+from levee.switch.deployment import Deployment, resolve
 
 Tell = Callable[[str], Awaitable[None]]
 """Shows a line to whoever asked for the stop. An empty one only checks that they still listen."""

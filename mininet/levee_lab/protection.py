@@ -9,9 +9,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
-from levee import verdicts
 from levee.control_client import ask
 from levee.errors import LeveeError
+from levee.lists import verdicts
 from levee.state_dir import StateDir
 from levee_bmv2.switch import Bmv2Switch
 from levee_lab.errors import LabError

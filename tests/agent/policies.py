@@ -1,7 +1,7 @@
 """Policies with the shipped defaults, and what came of them."""
 
 from agent import sites
-from levee import prefixes
+from levee.addresses import prefixes
 from levee.agent.messages import Policy
 from levee.agent.settings import Agent
 

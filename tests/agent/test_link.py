@@ -14,7 +14,8 @@ import pytest
 
 from agent import sites
 from agent.sites import CHEAP, COSTLY
-from levee import config_file, prefixes
+from levee import config_file
+from levee.addresses import prefixes
 from levee.agent import credentials, messages, server_config
 from levee.agent.cost_log import CostLog
 from levee.agent.daemon import Daemon

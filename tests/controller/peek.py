@@ -6,7 +6,7 @@ import sys
 import grpc
 from finsy.proto import p4r, p4r_grpc
 
-from levee.pipeline import Schema
+from levee.p4runtime.pipeline import Schema
 
 if __name__ == "__main__":
     address, name = sys.argv[1:]

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee import deployment
-from levee.abilities import Abilities
-from levee.ageing import Ageing
 from levee.errors import LeveeError
-from levee.pipeline import INSERT
+from levee.p4runtime.pipeline import INSERT
+from levee.switch import deployment
+from levee.switch.abilities import Abilities
+from levee.switch.ageing import Ageing
 from levee_xdp.pipeline_build import CHECKOUT, P4INFO
 from vendors.cards import build_of
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee import config_file, deployment
+from levee import config_file
 from levee.errors import LeveeError
 from levee.state_dir import StateDir
+from levee.switch import deployment
 
 BUILT_IN = '[switch]\noutside = "wan0"\ninside = "lan0"\n'
 REMOTE = '[[switch]]\naddress = "127.0.0.1:9559"\ntarget = "bmv2"\noutside = 1\ninside = 2\n'

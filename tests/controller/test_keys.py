@@ -5,9 +5,9 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee.activity import WATCHED, Activity
-from levee.keys import ROTATION_MS, Clock, KeyRing, Keys
 from levee.state_dir import StateDir
+from levee.switch.activity import WATCHED, Activity
+from levee.switch.keys import ROTATION_MS, Clock, KeyRing, Keys
 
 HELD = Keys(1, 2, 3, 4, changeover=500)
 

@@ -5,10 +5,10 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee.pipeline import Key
-from levee.stations import Stations
-from levee.whitelist import IDLE_SECONDS, Whitelist
-from levee.wiring import Wiring
+from levee.p4runtime.pipeline import Key
+from levee.switch.stations import Stations
+from levee.switch.whitelist import IDLE_SECONDS, Whitelist
+from levee.switch.wiring import Wiring
 
 OUT, OTHER_OUT, IN, OTHER_IN = 1, 2, 3, 4
 FIXED = 0x020000000099

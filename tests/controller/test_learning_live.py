@@ -147,9 +147,11 @@ def test_one_source_cannot_fill_the_whitelist_and_a_full_one_shows(bench: Bench)
 
 
 def test_a_full_flow_table_shows_in_status(bench: Bench) -> None:
-    schema = f"levee.pipeline.load('{bench.target}', None).schema"
+    schema = f"levee.p4runtime.pipeline.load('{bench.target}', None).schema"
     bench.configure(service())
-    bench.launch(f"import levee.pipeline; {schema}.registers['flow_tags'] = 1")  # One bucket.
+    bench.launch(
+        f"import levee.p4runtime.pipeline; {schema}.registers['flow_tags'] = 1"
+    )  # One bucket.
     bench.wait_until_protected()
     first = bench.connect()
     assert not bench.status()["services"][0]["flow_table_full"]

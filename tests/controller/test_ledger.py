@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee import prefixes
+from levee.addresses import prefixes
 from levee.errors import LeveeError
-from levee.ledger import LISTS, Edit, Grounds, Ledger, LedgerError, by_list
+from levee.store.ledger import LISTS, Edit, Grounds, Ledger, LedgerError, by_list
 
 ROOM = dict.fromkeys(LISTS, 100)
 

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from controller.bench import PORT, UNPROTECTED_PORT, Bench, service
-from levee.keys import Keys
 from levee.state_dir import StateDir
+from levee.switch.keys import Keys
 from levee_lab import plan
 from levee_lab.flood import SynSource
 from levee_lab.network import OUTSIDE

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee import durations, prefixes
+from levee import durations
+from levee.addresses import prefixes
 
 any_prefix = st.ip_addresses().flatmap(
     lambda address: st.integers(0, address.max_prefixlen).map(

@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee import list_sync, pipeline, prefixes, services
+from levee.addresses import prefixes
 from levee.config import Service
-from levee.services import Plan, Rule
+from levee.p4runtime import pipeline
+from levee.switch import list_sync, services
+from levee.switch.services import Plan, Rule
 
 SCHEMA = pipeline.load("bmv2").schema
 OBSERVE = SCHEMA.enums["Mode"]["observe"]

@@ -90,12 +90,12 @@ def test_a_link_that_goes_silent_is_noticed(bench: Bench) -> None:
 
 
 SLOW_INSTALL = """
-import asyncio, levee.session
-install = levee.session.Session.install
+import asyncio, levee.p4runtime.session
+install = levee.p4runtime.session.Session.install
 async def slowly(*arguments):
     await asyncio.sleep(4)
     await install(*arguments)
-levee.session.Session.install = slowly
+levee.p4runtime.session.Session.install = slowly
 """
 
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from levee import pipeline
-from levee.session import Endpoint, LinkError, Session
+from levee.p4runtime import pipeline
+from levee.p4runtime.session import Endpoint, LinkError, Session
 from levee_xdp.p4runtime.server import serve
 
 

@@ -9,7 +9,7 @@ from threading import Event, Thread
 
 import pytest
 
-from levee import verdicts
+from levee.lists import verdicts
 from levee.state_dir import StateDir
 from levee_lab import plan
 from levee_lab.network import Network

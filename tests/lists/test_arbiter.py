@@ -4,13 +4,13 @@ import asyncio
 from ipaddress import ip_network
 from types import SimpleNamespace
 
-from levee.arbiter import Arbiter
 from levee.intents import Ban, Impose, Lift, Limit
-from levee.keys import Clock
-from levee.ledger import LISTS
-from levee.lists import Lists
 from levee.sanctions import record
+from levee.sanctions.arbiter import Arbiter
 from levee.sanctions.book import key_of
+from levee.store.handle import Lists
+from levee.store.ledger import LISTS
+from levee.switch.keys import Clock
 
 WEB = SimpleNamespace(name="web", mode="auto", floods=True, gate=True, admission=None, agent=None)
 BANS = [Ban("web", ip_network(f"192.0.2.{host}")) for host in range(6)]

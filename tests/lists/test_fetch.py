@@ -6,7 +6,7 @@ import pytest
 
 from levee.errors import LeveeError
 from levee.feeds.fetch import Job, fetch
-from levee.ledger import LISTS
+from levee.store.ledger import LISTS
 from lists.publisher import publishing, whole
 
 LIST = "192.0.2.1\n192.0.2.22\n"

@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee import packing, prefix_text, spreadsheet
+from levee.addresses import packing, prefix_text
 from levee.errors import LeveeError
 from levee.feeds import reading
 from levee.feeds.aside import Aside
 from levee.feeds.harvest import Rules
-from levee.ledger import LISTS
+from levee.lists import spreadsheet
+from levee.store.ledger import LISTS
 
 ROOM = dict.fromkeys(LISTS, 1000)
 BOTH = ["192.0.2.0/24", "198.51.100.7"]

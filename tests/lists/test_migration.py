@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from levee import prefixes, verdicts
-from levee.ledger import LISTS, Grounds, Ledger, LedgerError
+from levee.addresses import prefixes
+from levee.lists import verdicts
 from levee.state_dir import StateDir
+from levee.store.ledger import LISTS, Grounds, Ledger, LedgerError
 
 
 @pytest.fixture

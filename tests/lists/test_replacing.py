@@ -5,14 +5,15 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from levee import packing, prefix_text
+from levee.addresses import packing, prefix_text
 from levee.errors import LeveeError
-from levee.feeds import difference, draft, reading, sources
+from levee.feeds import difference, draft, reading
 from levee.feeds.harvest import Rules
 from levee.feeds.replacing import Replacer
-from levee.feeds.sources import Source
-from levee.ledger import LISTS, OPERATOR, Grounds, LedgerError
-from levee.lists import Lists
+from levee.store import sources
+from levee.store.handle import Lists
+from levee.store.ledger import LISTS, OPERATOR, Grounds, LedgerError
+from levee.store.sources import Source
 
 ROOM = dict.fromkeys(LISTS, 8)
 

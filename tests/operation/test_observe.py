@@ -3,7 +3,7 @@
 import socket
 from contextlib import ExitStack
 
-from levee import verdicts
+from levee.lists import verdicts
 from levee.state_dir import StateDir
 from levee.watch import history
 from levee_lab import plan, website

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from levee import verdicts
 from levee.control_client import ask
+from levee.lists import verdicts
 from levee.state_dir import StateDir
 from levee_lab import plan
 from levee_lab.network import SERVER_INTERFACE, Network

@@ -8,9 +8,9 @@ import pytest
 
 from controller import puppet
 from controller.bench import Bench, service
-from levee import verdicts
 from levee.control_client import ask
 from levee.errors import LeveeError
+from levee.lists import verdicts
 from levee.state_dir import StateDir
 from levee_bmv2.switch import Bmv2Switch
 from levee_lab import plan

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from finsy.proto import p4r
 
-from levee import pipeline
+from levee.p4runtime import pipeline
 from levee_xdp.pipeline_build import HARDWARE, committed
 from packets import reference, switches, wire
 from packets.reference import EPOCH

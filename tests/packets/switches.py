@@ -19,8 +19,8 @@ import grpc
 from finsy.proto import U128, p4r, p4r_grpc
 from pyroute2 import netns
 
-from levee import pipeline
-from levee.pipeline import DELETE, INSERT, MODIFY
+from levee.p4runtime import pipeline
+from levee.p4runtime.pipeline import DELETE, INSERT, MODIFY
 from levee_bmv2.switch import Bmv2Switch
 from levee_xdp.switch import XdpSwitch
 from packets.frames import INSIDE, KEY, NEXT_KEY, OUTSIDE

@@ -10,7 +10,7 @@ from scapy.layers.inet import ICMP
 from scapy.layers.inet6 import ICMPv6PacketTooBig
 from scapy.layers.l2 import Ether
 
-from levee.pipeline import MODIFY
+from levee.p4runtime.pipeline import MODIFY
 from packets import talks
 from packets.case import DRESSES, new_place
 from packets.frames import (

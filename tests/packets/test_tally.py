@@ -10,7 +10,7 @@ from scapy.layers.inet import ICMP, TCP, UDP
 from scapy.layers.inet6 import ICMPv6EchoReply, ICMPv6EchoRequest
 
 from levee.floods.channels import PATH_MTU_PORT
-from levee.pipeline import MODIFY
+from levee.p4runtime.pipeline import MODIFY
 from packets import dry_runs
 from packets.case import new_place
 from packets.cases_sanctions import FRAGMENT, SSH, STRANGER, ban, limit, source_key, udp, watch

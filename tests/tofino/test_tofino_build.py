@@ -6,7 +6,7 @@ import os
 import pytest
 from finsy import P4Schema
 
-from levee import pipeline
+from levee.p4runtime import pipeline
 from levee_tofino import report
 from levee_tofino.build import COMPILER, DEVICE_CONFIG, PIPE, BuildError, build, pack
 from levee_tofino.chips import CHIPS

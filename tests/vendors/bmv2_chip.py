@@ -9,8 +9,8 @@ from pathlib import Path
 import grpc
 from finsy.proto import U128, p4r, p4r_grpc
 
-from levee import pipeline
-from levee.pipeline import DELETE, INSERT, MODIFY
+from levee.p4runtime import pipeline
+from levee.p4runtime.pipeline import DELETE, INSERT, MODIFY
 from vendors.cards import start_fake, wrapper_info
 from vendors.chip import Chip
 from vendors.fake_rte import PORTS

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 from grpc import StatusCode
 
-from levee import pipeline
+from levee.p4runtime import pipeline
 from levee_lab.waiting import wait_until
 from levee_netfpga.card import SumeCard
 from levee_netfpga.project import Project

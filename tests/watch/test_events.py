@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from levee import config_file
 from levee.defence import Finding
 from levee.errors import LeveeError
-from levee.ledger import LISTS, Grounds, Ledger
 from levee.sanctions import record
 from levee.state_dir import StateDir
+from levee.store.ledger import LISTS, Grounds, Ledger
 from levee.watch import events, history, outbox, receivers, signs
 from levee.watch.chronicle import Chronicle
 from levee.watch.events import Event

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from levee import pipeline
+from levee.p4runtime import pipeline
 from levee_xdp.build import Build
 from levee_xdp.program import Program
 from levee_xdp.switch import XdpSwitch, detach

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from levee import pipeline
+from levee.p4runtime import pipeline
 from levee_xdp.build import Build
 from xdp import guest, probe
 from xdp.test_output import SOURCE

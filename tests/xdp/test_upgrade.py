@@ -2,7 +2,7 @@
 
 import pytest
 
-from levee import pipeline
+from levee.p4runtime import pipeline
 from levee_xdp.build import Build
 
 # The block and allow lists are left out: the ledger restores them.

@@ -98,7 +98,7 @@ def costs(
     as_json: Json = False,
 ) -> None:
     """Export the log of costs, as CSV."""
-    from levee import prefixes
+    from levee.addresses import prefixes
     from levee.agent import cost_log
     from levee.agent.costs import client_of, prefix_of
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 from typing import Any, Generic, TypeVar
 
+from levee.addresses.prefixes import Prefix
 from levee.intents import Kind
-from levee.prefixes import Prefix
 
 LAYERS = ("link", "network", "transport", "application")
 BY_LAYER = ("cpu_seconds", "instructions", "memory_traffic_bytes", "allocated_bytes", "held_bytes")

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from levee import prefixes
+from levee.addresses import prefixes
 from levee.agent import messages
 from levee.agent.cost_log import CostLog, Row
 from levee.agent.costs import by_layer

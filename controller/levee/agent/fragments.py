@@ -9,9 +9,9 @@ from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 from typing import NamedTuple
 
+from levee.addresses.prefixes import Prefix
 from levee.agent import procfs
 from levee.agent.costs import Costs, Stranger, client_of
-from levee.prefixes import Prefix
 
 _MEMORY = (
     ("/proc/thread-self/net/sockstat", "/proc/sys/net/ipv4/ipfrag_high_thresh"),

@@ -10,9 +10,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from levee.addresses.prefixes import Prefix
 from levee.agent.costs import LAYERS, PROVEN, Sample
 from levee.intents import Kind
-from levee.prefixes import Prefix
 from levee_xdp import compiler, libbpf
 from levee_xdp.errors import SwitchError
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from levee.addresses.prefixes import Prefix
 from levee.agent import fragments
 from levee.agent.access_log import AccessLog
 from levee.agent.attribution import Attribution
@@ -14,7 +15,6 @@ from levee.agent.machine import Machine
 from levee.agent.probes import Probes
 from levee.agent.processes import Processes
 from levee.agent.sockets import Sockets, destroy
-from levee.prefixes import Prefix
 
 _LOCATE_SECONDS = 5
 _SNIFF_FROM_PERCENT = 1

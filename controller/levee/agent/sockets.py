@@ -12,8 +12,8 @@ from functools import lru_cache
 from ipaddress import IPv6Address, ip_address
 from typing import NamedTuple
 
+from levee.addresses.prefixes import Prefix
 from levee.agent.costs import Client, client_of
-from levee.prefixes import Prefix
 
 _NETLINK_SOCK_DIAG = 4
 _ERROR, _DONE = 2, 3

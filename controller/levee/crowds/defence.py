@@ -16,7 +16,7 @@ from levee.crowds.samples import TICK_SECONDS, Observation, Seat, Seating
 from levee.crowds.server import Server
 from levee.defence import Defence, Link, Post, Report
 from levee.errors import LeveeError
-from levee.session import LinkError, Session
+from levee.p4runtime.session import LinkError, Session
 from levee.stopping import Tell
 from levee.tasks import race
 

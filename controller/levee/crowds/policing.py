@@ -6,7 +6,6 @@ from ipaddress import IPv4Address, IPv6Address
 
 from finsy.proto import p4r
 
-from levee import externs, tables
 from levee.crowds.meters import Meters
 from levee.crowds.samples import (
     SAMPLE_GAP_MS,
@@ -19,7 +18,8 @@ from levee.crowds.samples import (
     Seating,
 )
 from levee.defence import Link
-from levee.pipeline import Action, Rows
+from levee.p4runtime import externs, tables
+from levee.p4runtime.pipeline import Action, Rows
 
 TABLE = "admissions"
 LEASE_MS = 5000

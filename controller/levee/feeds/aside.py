@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from levee import prefix_text
-from levee.packing import Cover
+from levee.addresses import prefix_text
+from levee.addresses.packing import Cover
 
 # IANA's special-purpose blocks that are not globally reachable, and multicast. What `ipaddress`
 # says of these differs between patch releases of Python.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from levee import prefix_text
+from levee.addresses import prefix_text
 from levee.errors import LeveeError
 from levee.feeds import lines
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from levee.ledger_schema import LISTS
-from levee.lists import Lists
+from levee.store.handle import Lists
+from levee.store.schema import LISTS
 
 PAGE = 5000
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from levee import prefix_text
+from levee.addresses import prefix_text
 from levee.feeds.harvest import Harvest
-from levee.ledger_schema import VERDICTS
+from levee.store.schema import VERDICTS
 
 
 def is_export(names: Collection[str]) -> bool:

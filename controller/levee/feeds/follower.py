@@ -11,13 +11,14 @@ from typing import Any
 
 from levee.defence import Post
 from levee.errors import LeveeError
-from levee.feeds import draft, sources
+from levee.feeds import draft
 from levee.feeds.replacing import Replacer
 from levee.feeds.settings import Feed
-from levee.feeds.sources import Source
-from levee.ledger import LedgerError
-from levee.list_desk import own_networks
-from levee.session import LinkError
+from levee.lists.desk import own_networks
+from levee.p4runtime.session import LinkError
+from levee.store import sources
+from levee.store.ledger import LedgerError
+from levee.store.sources import Source
 
 _LOOK_SECONDS = 0.5
 _FIRST_RETRY_SECONDS = 15

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from levee import packing, prefix_text
+from levee.addresses import packing, prefix_text
 from levee.errors import LeveeError
 from levee.feeds.aside import Aside
-from levee.ledger import LONGEST_REASON
-from levee.ledger_schema import LISTS
+from levee.store.ledger import LONGEST_REASON
+from levee.store.schema import LISTS
 
 _MOST_FAULTS_SHOWN = 100
 _EXAMPLES = 3

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from levee import verdicts
 from levee.control_client import ask, converse
 from levee.errors import LeveeError
-from levee.feeds import draft, reading, sources
+from levee.feeds import draft, reading
 from levee.feeds.aside import Aside
 from levee.feeds.harvest import Rules
-from levee.ledger import IMPORT, RECOVERED
+from levee.lists import verdicts
+from levee.lists.verdicts import printable
 from levee.state_dir import StateDir
-from levee.verdicts import printable
+from levee.store import sources
+from levee.store.ledger import IMPORT, RECOVERED
 
 _READING_SHARE = 0.15
 

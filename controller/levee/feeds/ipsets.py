@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from levee import prefix_text
+from levee.addresses import prefix_text
+from levee.addresses.packing import Cover
 from levee.feeds import lines
 from levee.feeds.harvest import Harvest
-from levee.packing import Cover
 
 SIGN = re.compile(r"\s*(?:ipset\s+)?(?:create\s+\S+\s+\w+:\w|add\s+\S+\s+[\da-fA-F]*[.:])")
 

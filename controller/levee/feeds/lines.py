@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from levee import prefix_text
+from levee.addresses import prefix_text
+from levee.addresses.prefix_text import is_address_like
 from levee.feeds.harvest import Harvest
-from levee.prefix_text import is_address_like
 
 COMMENT = ("#", ";", "//")
 ALLOWING = re.compile(

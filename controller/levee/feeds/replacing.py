@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from levee import packing
-from levee.everywhere import on_every_switch
-from levee.feeds import sources
+from levee.addresses import packing
 from levee.feeds.difference import Difference, Page
-from levee.feeds.sources import Source
-from levee.ledger import LedgerError, check_room
-from levee.ledger_schema import LISTS
-from levee.lists import Lists
-from levee.steward import Steward
+from levee.store import sources
+from levee.store.handle import Lists
+from levee.store.ledger import LedgerError, check_room
+from levee.store.schema import LISTS
+from levee.store.sources import Source
+from levee.switch.everywhere import on_every_switch
+from levee.switch.steward import Steward
 
 Progress = Callable[[float], Awaitable[None]]
 """Takes the share that is done."""

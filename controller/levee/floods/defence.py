@@ -16,7 +16,7 @@ from levee.floods.features import WINDOW_SECONDS, Observation
 from levee.floods.findings import Totals, finding
 from levee.floods.tallies import Tallies
 from levee.intents import Intent, Lift
-from levee.session import LinkError, Session
+from levee.p4runtime.session import LinkError, Session
 from levee.stopping import Tell
 from levee.tasks import race
 

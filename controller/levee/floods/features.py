@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
 from typing import NamedTuple
 
-from levee.prefixes import Prefix
+from levee.addresses.prefixes import Prefix
 
 WINDOW_SECONDS = 0.2
 

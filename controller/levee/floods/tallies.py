@@ -5,11 +5,11 @@ from itertools import product
 
 from finsy.proto import p4r
 
-from levee import externs, tables
 from levee.config import MAX_SERVICES
 from levee.defence import Link
 from levee.floods.channels import REFLECTORS
 from levee.floods.features import Observation, Source, Talker
+from levee.p4runtime import externs, tables
 
 _WORTH_READING = 16  # Suspect packets, since a bank was last read.
 _BATCHING = p4r.DigestEntry.Config(

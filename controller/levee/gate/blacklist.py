@@ -5,12 +5,12 @@ import statistics
 import time
 from collections.abc import Mapping
 
-from levee import prefixes
-from levee.arbiter import Arbiter
+from levee.addresses import prefixes
 from levee.gate.judge import BANS_AT_ONCE
 from levee.gate.knocks import Knocks
 from levee.gate.site import Site
 from levee.intents import Ban, Impose, Lift, Subject
+from levee.sanctions.arbiter import Arbiter
 
 NAME = "gate"
 _REASON = "kept ignoring challenges or refusals"

@@ -12,14 +12,16 @@ from typing import NamedTuple
 
 from finsy.proto import p4r
 
-from levee import activity, builtin, config, externs, tables
+from levee import config
 from levee.defence import Link, Post
 from levee.errors import LeveeError
 from levee.gate import detour_network
 from levee.gate.detour_network import Network
 from levee.gate.detour_settings import Cable, Cables
-from levee.session import LinkError, Session
-from levee.tables import Tables
+from levee.p4runtime import externs, tables
+from levee.p4runtime.session import LinkError, Session
+from levee.p4runtime.tables import Tables
+from levee.switch import activity, builtin
 
 STEERING_LEASE_MS = 2000
 GATE_LEASE_MS = 5000

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from pyroute2 import IPRoute, NetlinkError, netns
 
+from levee.addresses.prefixes import Prefix
 from levee.errors import LeveeError
-from levee.prefixes import Prefix
 from levee_xdp import namespaces
 
 SOURCE_PORTS = range(1, 1024)

@@ -6,10 +6,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
+from levee.addresses.prefixes import Prefix
 from levee.config_types import Address, LocalPath, Many, Name, Seconds, Some, Table, Word
 from levee.errors import LeveeError
 from levee.gate.users import Users, read
-from levee.prefixes import Prefix
 from levee.text import is_one_line
 
 

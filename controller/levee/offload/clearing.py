@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from levee import stopping
-from levee.deployment import Deployment
 from levee.offload.flower import Flower
+from levee.switch.deployment import Deployment
 
 
 async def clear(deployed: Deployment) -> None:

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count, groupby
 
+from levee.addresses.prefixes import Prefix
 from levee.config import Service
 from levee.errors import LeveeError
 from levee.intents import Ban
 from levee.offload.tier import Rule
-from levee.prefixes import Prefix
 
 # Levee's own filters are those of these preferences.
 _DISCOVERY, _PREFERENCE = 49000, {4: 49004, 6: 49006}

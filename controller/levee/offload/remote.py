@@ -5,17 +5,18 @@ from collections.abc import Mapping
 
 from finsy.proto import p4r
 
-from levee import hits, prefixes, tables
-from levee.deployment import Site
+from levee.addresses import prefixes
 from levee.intents import Ban
-from levee.list_sync import ListSync
 from levee.offload.tier import Rule
-from levee.pipeline import INSERT, MODIFY, Action, Key
+from levee.p4runtime import hits, tables
+from levee.p4runtime.pipeline import INSERT, MODIFY, Action, Key
+from levee.p4runtime.session import LinkError, Session
+from levee.p4runtime.tables import Tables
 from levee.sanctions.book import key_of
 from levee.sanctions.rows import Place, place_of
-from levee.session import LinkError, Session
-from levee.steward import Shared, Steward
-from levee.tables import Tables
+from levee.switch.deployment import Site
+from levee.switch.list_sync import ListSync
+from levee.switch.steward import Shared, Steward
 
 TABLES = ("bans", "blocked4", "blocked6")
 

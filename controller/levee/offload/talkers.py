@@ -7,12 +7,14 @@ from collections.abc import Collection
 from contextlib import suppress
 from heapq import nlargest
 
-from levee import activity, hits, prefixes
+from levee.addresses import prefixes
+from levee.addresses.prefixes import Prefix
 from levee.defence import Link, Post
-from levee.list_sync import encode
-from levee.pipeline import DELETE
-from levee.prefixes import Prefix
-from levee.session import BATCH, LinkError
+from levee.p4runtime import hits
+from levee.p4runtime.pipeline import DELETE
+from levee.p4runtime.session import BATCH, LinkError
+from levee.switch import activity
+from levee.switch.list_sync import encode
 
 _TABLES = ("blocked4", "blocked6")
 _SEARCH_SECONDS = 2

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Protocol
 
+from levee.addresses.prefixes import Prefix
 from levee.intents import Ban
-from levee.prefixes import Prefix
 
 Rule = Ban | Prefix
 """An automatic ban, or an entry of the block list."""

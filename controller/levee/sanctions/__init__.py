@@ -1,1 +1,1 @@
-"""The parts of `levee.arbiter`: what it has imposed, on disk and on the switches."""
+"""The arbiter, and what it has imposed, on disk and on the switches."""

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import cast
 
-from levee import prefixes
+from levee.addresses import prefixes
 from levee.intents import Ban, Impose, Kind, Limit, Subject
-from levee.keys import Clock
-from levee.ledger import LedgerError
-from levee.lists import Lists
+from levee.lists.verdicts import printable
 from levee.sanctions import record
 from levee.sanctions.record import BAN, Key, Record, State
-from levee.verdicts import printable
+from levee.store.handle import Lists
+from levee.store.ledger import LedgerError
+from levee.switch.keys import Clock
 
 _RECORDS_A_WRITE = 2000
 _RETRY_SECONDS = 2

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from finsy.proto import p4r
 
-from levee import externs, pipeline, prefixes
-from levee.pipeline import DELETE, Schema, UpdateType
+from levee.addresses import prefixes
+from levee.p4runtime import externs, pipeline
+from levee.p4runtime.pipeline import DELETE, Schema, UpdateType
 from levee.sanctions.record import BAN, Key
 
 ACTIONS = {"bans": "ban", "source_limits": "limit_source", "service_limits": "limit_service"}

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from levee import hits
-from levee.pipeline import DELETE, INSERT, MODIFY, UpdateType
+from levee.p4runtime import hits
+from levee.p4runtime.pipeline import DELETE, INSERT, MODIFY, UpdateType
+from levee.p4runtime.session import BATCH, LinkError, Session
 from levee.sanctions import rows
 from levee.sanctions.book import Book
 from levee.sanctions.record import BAN, Key
 from levee.sanctions.rows import Place, Row
-from levee.session import BATCH, LinkError, Session
-from levee.steward import Steward
+from levee.switch.steward import Steward
 
 _WATCH_SECONDS = 0.25
 

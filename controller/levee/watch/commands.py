@@ -63,7 +63,7 @@ def events(
     as_json: Json = False,
 ) -> None:
     """List attacks, with their start, end and peak, and the action taken."""
-    from levee.list_commands import check_text
+    from levee.lists.commands import check_text
     from levee.watch import history
     from levee.watch.events import HISTORY
 

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from heapq import nlargest
 from typing import Any
 
-from levee import verdicts
+from levee.lists import verdicts
 from levee.sanctions.book import Book, Sanction
 from levee.sanctions.record import Key
 

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from levee.verdicts import moment
+from levee.lists.verdicts import moment
 
 SYN = "syn"
 TITLES = {

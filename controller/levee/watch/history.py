@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from levee import verdicts
 from levee.control_client import converse
 from levee.errors import LeveeError
+from levee.lists import verdicts
 from levee.state_dir import StateDir
 from levee.watch import events
 from levee.watch.events import Event

@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from levee import activity
 from levee.defence import Link, Post
-from levee.ledger import LedgerError
-from levee.session import LinkError
+from levee.p4runtime.session import LinkError
+from levee.store.ledger import LedgerError
+from levee.switch import activity
 from levee.tasks import race
 from levee.watch import events, signs
 from levee.watch.chronicle import Chronicle, Sighting

@@ -6,7 +6,7 @@ from typing import Any
 from rich.cells import cell_len
 from rich.text import Text
 
-from levee.verdicts import name_limit, printable
+from levee.lists.verdicts import name_limit, printable
 from levee.watch.events import span
 
 View = dict[str, Any]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from levee.config import Service
 from levee.defence import Finding
-from levee.verdicts import printable
+from levee.lists.verdicts import printable
 from levee.watch.events import SYN
 
 _SYNS = ("syn_passed", "challenged", "would_challenge")

@@ -11,13 +11,15 @@ from heapq import nlargest
 from itertools import islice
 from typing import Any
 
-from levee import hits, list_sync, packing, prefixes
+from levee.addresses import packing, prefixes
 from levee.defence import Post
-from levee.ledger import LedgerError
-from levee.pipeline import DELETE
+from levee.p4runtime import hits
+from levee.p4runtime.pipeline import DELETE
+from levee.p4runtime.session import LinkError
 from levee.sanctions.book import subject_of
 from levee.sanctions.record import BAN, Key
-from levee.session import LinkError
+from levee.store.ledger import LedgerError
+from levee.switch import list_sync
 from levee.watch.decisions import Decisions, claimed_rate
 
 _LEADERS = 20

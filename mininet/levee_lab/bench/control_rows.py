@@ -13,9 +13,9 @@ from pathlib import Path
 import finsy
 from finsy.proto import p4r
 
-from levee import pipeline
 from levee.control_client import NotRunningError, ask
-from levee.session import Endpoint, Session
+from levee.p4runtime import pipeline
+from levee.p4runtime.session import Endpoint, Session
 from levee.state_dir import StateDir
 from levee_lab.bench import addresses, floods, frames, kernel
 from levee_lab.bench.addresses import MANY_PREFIXES, PREFIXES

@@ -7,7 +7,8 @@ from ipaddress import IPv4Address
 
 import numpy as np
 
-from levee import prefixes, verdicts
+from levee.addresses import prefixes
+from levee.lists import verdicts
 from levee.sanctions import record
 from levee.state_dir import StateDir
 from levee_lab import plan

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from levee import packing
+from levee.addresses import packing
 from levee_lab.bench import addresses, kernel
 from levee_lab.bench.addresses import MANY_PREFIXES
 from levee_lab.bench.results import Result, WrongOutcomeError, at_most, number

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from levee import pipeline
 from levee.config import MAX_SERVICES
-from levee.ledger import Ledger
+from levee.p4runtime import pipeline
 from levee.sanctions import record
 from levee.state_dir import StateDir
+from levee.store.ledger import Ledger
 from levee.watch import top
 from levee.watch.settings import Metrics
 from levee_lab import website

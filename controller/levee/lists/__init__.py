@@ -1,0 +1,1 @@
+"""The commands that edit and show the lists, and the controller's side of them."""

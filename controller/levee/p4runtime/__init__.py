@@ -1,0 +1,1 @@
+"""P4Runtime, with no knowledge of what the tables are for."""

@@ -1,0 +1,1 @@
+"""The ledger: what Levee keeps on disk."""

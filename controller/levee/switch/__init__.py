@@ -1,0 +1,1 @@
+"""What one switch should hold, and the steward that keeps it so."""
