@@ -12,6 +12,7 @@ from typing import Any
 from finsy import pbutil
 from finsy.proto import p4i
 
+import levee
 from levee_bmv2.switch import Bmv2Switch, MutualTls
 from levee_lab import plan
 from levee_lab.host import Host, Process
@@ -29,6 +30,13 @@ def service(mode: str = "always", name: str = "web", port: int = PORT, **more: o
     addresses = [plan.SERVER.ipv4, plan.SERVER.ipv6]
     table = {"name": name, "address": addresses, "ports": [port], "mode": mode} | more
     return "[[service]]\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in table.items())
+
+
+def _find(module: str) -> str:
+    """The full name of the one module of the controller whose name ends like this."""
+    package = Path(levee.__file__).parent
+    [file] = package.rglob(f"{module.replace('.', '/')}.py")
+    return ".".join(file.relative_to(package.parent).with_suffix("").parts)
 
 
 class Bench:
@@ -88,7 +96,7 @@ class Bench:
     def launch(self, prelude: str = "", /, **constants: int) -> None:
         """`levee run`. Timers are shortened by name, such as stations__IDLE_SECONDS=1."""
         program = [
-            f"import levee.{module}; levee.{module}.{name} = {value}"
+            f"import {_find(module)} as module; module.{name} = {value}"
             for module, name, value in ((*key.split("__", 1), v) for key, v in constants.items())
         ]
         command = (sys.executable, "-Pc", "\n".join([prelude, *program, "import levee.__main__"]))
