@@ -10,7 +10,7 @@ from pathlib import Path
 
 from levee_lab import plan
 from levee_lab.errors import LabError
-from levee_lab.host import Host, Process
+from levee_lab.host import Host, Process, next_line
 
 MAX_RATE = 2_000_000
 MAX_SECONDS = 120
@@ -35,11 +35,7 @@ class Flood:
 
     def __init__(self, process: Process) -> None:
         self._process = process
-        assert process.stdout is not None
-        first_line = process.stdout.readline()
-        if not first_line:
-            raise LabError(process.communicate()[1].strip())
-        self.started = float(first_line)
+        self.started = float(next_line(process, "the flood did not start"))
 
     def stop(self) -> Sent:
         self._process.terminate()

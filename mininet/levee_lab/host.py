@@ -1,8 +1,10 @@
 """A typed handle on one Mininet node."""
 
+import json
 import shlex
 import socket
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,19 @@ from levee_lab.errors import LabError
 
 Argument = str | int | float | Path
 Process = subprocess.Popen[str]
+
+
+def python(module: str, *arguments: Argument) -> tuple[Argument, ...]:
+    """The command that runs a module, whatever the working directory holds."""
+    return sys.executable, "-P", "-m", module, *arguments
+
+
+def next_line(process: Process, failure: str) -> str:
+    """Of its output. If it has ended instead, the error is `failure` and what it said."""
+    assert process.stdout is not None
+    if line := process.stdout.readline():
+        return str(line)
+    raise LabError(f"{failure}: {process.communicate()[1].strip()}")
 
 
 class Host:
@@ -37,6 +52,13 @@ class Host:
             finally:
                 process.kill()
 
+    @contextmanager
+    def running_module(self, module: str, *arguments: Argument) -> Iterator[Process]:
+        """Yields once the Python module has printed its first line. Its input is a pipe."""
+        with self.running(*python(module, *arguments), stdin=subprocess.PIPE) as process:
+            next_line(process, f"{module} did not start")
+            yield process
+
     def run(self, *command: Argument, stdin: str = "") -> str:
         """Runs a command that must succeed, and returns its output."""
         with self.running(*command, stdin=subprocess.PIPE) as process:
@@ -51,6 +73,11 @@ class Host:
 
     def nft(self, rules: str) -> None:
         self.run("nft", "-f", "-", stdin=rules + "\n")
+
+    def packets_counted(self, table: str, counter: str) -> int:
+        """By a named counter in an nftables table of the netdev family."""
+        listing = self.run("nft", "--json", "list", "counter", "netdev", table, counter)
+        return int(json.loads(listing)["nftables"][-1]["counter"]["packets"])
 
     def sysctl(self, settings: Mapping[str, str | int]) -> dict[str, str]:
         """Sets keys below `net.`, such as `ipv4.tcp_sack`, and returns their old values."""

@@ -11,9 +11,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from mininet.net import Mininet
-from mininet.node import Switch
-
 from levee_lab import plan
 from levee_lab.host import Host
 from levee_lab.plan import Station
@@ -25,6 +22,7 @@ CLIENT_INTERFACE = "client-eth0"
 ROUTER_TO_CLIENT = "router-eth0"
 ROUTER_TO_ATTACKER = "router-eth1"
 ROUTER_TO_SERVER = "router-eth2"
+NARROW_MTU = 100
 
 SWALLOW_ANSWERS = f"""
 table netdev forged {{
@@ -48,6 +46,8 @@ class Network:
         self.taps: dict[str, Host] = {}
 
     def __enter__(self) -> Self:
+        from mininet.net import Mininet  # It loads for longer than `levee lab list` may take.
+
         # Mininet's one-time setup would raise the machine's sysctls, and never lower them.
         Mininet.inited = True
         self.mininet = Mininet(controller=None, build=False)
@@ -98,7 +98,14 @@ class Network:
         bots = f"{plan.FORGED_IPV4[1]}-{plan.FORGED_IPV4[count]}"
         self.attacker.nft(f"insert rule netdev forged swallow ip daddr {bots} accept")
 
+    def fragment_requests(self) -> None:
+        """The router lets handshakes through whole, and cuts even a short request in two."""
+        self.client.sysctl({"ipv4.ip_no_pmtu_disc": 1})
+        self.router.ip(f"route add {plan.SERVER.ipv4} dev {ROUTER_TO_SERVER} mtu lock {NARROW_MTU}")
+
     def _add_switch(self, name: str) -> Host:
+        from mininet.node import Switch
+
         switch = Host(self.mininet.addSwitch(name, cls=Switch, inNamespace=True))
         # A switch sends nothing of its own.
         switch.sysctl({"ipv6.conf.default.disable_ipv6": 1})

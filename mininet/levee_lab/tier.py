@@ -1,13 +1,11 @@
 """A second XDP switch, on the outside tap, as the tier that takes the top talkers."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from heapq import nlargest
 from pathlib import Path
 
-from levee_lab.errors import LabError
-from levee_lab.host import Host
+from levee_lab.host import Host, next_line, python
 from levee_lab.network import Network
 from levee_lab.protection import Levee, Table
 from levee_lab.results import Figure
@@ -19,11 +17,8 @@ SIZE = 512
 def switching(tap: Host, state_dir: Path) -> Iterator[str]:
     """Takes the place of the tap's bridge, and gives its P4Runtime address."""
     ports = [name for name in tap.node.intfNames() if name != "lo"]
-    with tap.running(sys.executable, "-P", "-m", "levee_xdp", state_dir, *ports) as process:
-        assert process.stdout is not None
-        if not (address := process.stdout.readline().strip()):
-            raise LabError(f"the tier did not start:\n{process.communicate()[1]}")
-        yield address
+    with tap.running(*python("levee_xdp", state_dir, *ports)) as process:
+        yield next_line(process, "the tier did not start").strip()
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from dataclasses import asdict, dataclass
 from http.client import HTTPConnection, HTTPException
 
 from levee_lab import plan, website
-from levee_lab.errors import LabError
-from levee_lab.host import Host, Process
+from levee_lab.host import Host, Process, next_line, python
+from levee_lab.linux import raise_file_limit
 
 REFUSED = "refused"
 """The failure of a request that was turned away at once."""
@@ -31,11 +31,13 @@ class Schedule:
     timeout: float = 4.0
     crowd: int = 0  # more requests a second, from as many new addresses again
     crowd_from: float = 0
+    first_address: int = 0  # its place in `plan.VISITORS`
 
     def visits(self) -> list[tuple[float, str]]:
         """When each request is due, and its source."""
-        usual = self._evenly(0, self.per_second, plan.VISITORS)
-        crowd = self._evenly(self.crowd_from, self.crowd, plan.VISITORS[self.addresses :])
+        sources = plan.VISITORS[self.first_address :]
+        usual = self._evenly(0, self.per_second, sources)
+        crowd = self._evenly(self.crowd_from, self.crowd, sources[self.addresses :])
         return sorted([*usual, *crowd])
 
     def sources(self) -> set[str]:
@@ -67,18 +69,13 @@ class Visitors:
         return [Request(**fields) for fields in json.loads(self._read_line())]
 
     def _read_line(self) -> str:
-        assert self._process.stdout is not None
-        line: str = self._process.stdout.readline()
-        if not line:
-            raise LabError(f"the honest clients failed:\n{self._process.communicate()[1]}")
-        return line
+        return next_line(self._process, "the honest clients failed")
 
 
 @contextmanager
 def visiting(client: Host, schedule: Schedule, module: str = __name__) -> Iterator[Visitors]:
     """`module` calls `main` with its own way to fetch the page."""
-    command = (sys.executable, "-P", "-m", module, json.dumps(asdict(schedule)))
-    with client.running(*command) as process:
+    with client.running(*python(module, json.dumps(asdict(schedule)))) as process:
         yield Visitors(process)
 
 
@@ -117,6 +114,7 @@ def _follow(schedule: Schedule, fetch: Fetch) -> list[Request]:
 
 
 def main(fetch: Fetch) -> None:
+    raise_file_limit()
     schedule = Schedule(**json.loads(sys.argv[1]))
     print(time.time(), flush=True)
     print(json.dumps([asdict(done) for done in _follow(schedule, fetch)]))

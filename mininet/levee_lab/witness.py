@@ -5,7 +5,6 @@ Each forged SYN carries its serial number, so those that the server saw divide e
 earlier and later ones, whatever queues lie between.
 """
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -61,9 +60,8 @@ def witnessing(network: Network, port: int) -> Iterator[Testimony]:
         arrivals.seek(0)
         answers.seek(0)
         seen, first_answer = LINE.finditer(arrivals.read()), LINE.match(answers.read())
-    listing = json.loads(server.run("nft", "-j", "list", "counter", "netdev", "witness", "forged"))
+    total = server.packets_counted("witness", "forged")
     server.nft("delete table netdev witness")
-    total = listing["nftables"][-1]["counter"]["packets"]
     if first_answer is None:
         testimony.before_engaged = total
         return

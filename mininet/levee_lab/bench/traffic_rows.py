@@ -27,6 +27,7 @@ from levee_lab.bench.splices import engage, live_splices
 from levee_lab.flood import MAX_RATE
 from levee_lab.host import Host
 from levee_lab.network import Network
+from levee_lab.peers import turn_on_syn_cookies
 from levee_lab.protection import Target
 from levee_lab.results import percentile
 from levee_lab.visitors import Request, Schedule, visiting
@@ -60,7 +61,7 @@ def syn_rate(sites: Sites) -> Iterator[Result | Gap]:
     networks = {"Levee": sites.usual.network, "the floor": peers.floor_at_the_switch(sites)}
     for name, turn_on in (
         ("nftables SYNPROXY", peers.turn_on_synproxy),
-        ("kernel SYN cookies", peers.turn_on_syn_cookies),
+        ("kernel SYN cookies", turn_on_syn_cookies),
     ):
         try:
             network = peers.server_at_the_switch(sites)
