@@ -1,6 +1,8 @@
-"""Users' own words, which end up in logs and on terminals."""
+"""Text for logs and terminals: users' own words, and times."""
 
 import re
+import time
+from functools import lru_cache
 
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
@@ -13,3 +15,8 @@ def is_one_line(text: str) -> bool:
 def printable(text: str) -> str:
     """For text that may quote what a client sent."""
     return text if is_one_line(text) else text.encode("unicode_escape").decode()
+
+
+@lru_cache
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 from levee.addresses import packing, prefix_text
 from levee.errors import LeveeError
-from levee.feeds import reading
+from levee.feeds import reading, spreadsheet
 from levee.feeds.aside import Aside
 from levee.feeds.harvest import Rules
-from levee.lists import spreadsheet
 from levee.store.ledger import LISTS
 
 ROOM = dict.fromkeys(LISTS, 1000)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from levee.addresses import prefix_text
+from levee.addresses import prefix_text, prefixes
 from levee.addresses.packing import Cover
 
 # IANA's special-purpose blocks that are not globally reachable, and multicast. What `ipaddress`
@@ -18,6 +18,11 @@ _WIDEST = 4
 NOT_GLOBAL = "not globally routable"
 OWN = "a protected service's own network"
 TOO_WIDE = "a large part of the Internet"
+
+
+def own_networks(of_services: Iterable[Iterable[prefixes.Prefix]]) -> list[str]:
+    """Packed, in hex, for the process that reads a list."""
+    return sorted({prefixes.pack(each).hex() for addresses in of_services for each in addresses})
 
 
 class Aside:

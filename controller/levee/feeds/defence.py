@@ -9,12 +9,12 @@ from levee.defence import Defence, Post, Report
 from levee.errors import LeveeError
 from levee.feeds.follower import Follower
 from levee.feeds.replacing import Replacer
-from levee.lists.verdicts import moment
 from levee.p4runtime.session import LinkError
 from levee.stopping import Tell
 from levee.store import sources
 from levee.store.ledger import FEED, LedgerError
 from levee.tasks import race
+from levee.text import moment
 
 _AT_ONCE = 4
 _RETRY_SECONDS = 5

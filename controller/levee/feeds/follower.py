@@ -12,9 +12,9 @@ from typing import Any
 from levee.defence import Post
 from levee.errors import LeveeError
 from levee.feeds import draft
+from levee.feeds.aside import own_networks
 from levee.feeds.replacing import Replacer
 from levee.feeds.settings import Feed
-from levee.lists.desk import own_networks
 from levee.p4runtime.session import LinkError
 from levee.store import sources
 from levee.store.ledger import LedgerError
@@ -98,7 +98,8 @@ class Follower:
         return {"settings": hashlib.sha256(settings).hexdigest(), "stamp": stamp}
 
     def _own(self) -> list[str] | None:
-        return None if self._feed.keep_local else own_networks(self._post.config())
+        services = self._post.config().service
+        return None if self._feed.keep_local else own_networks(each.address for each in services)
 
     async def _refresh(self, marks: dict[str, str]) -> str:
         await self._recall()

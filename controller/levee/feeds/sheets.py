@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from levee.addresses import prefix_text
 from levee.errors import LeveeError
-from levee.feeds import exports, lines
+from levee.feeds import exports, lines, spreadsheet
 from levee.feeds.columns import Columns
 from levee.feeds.harvest import Harvest
-from levee.lists import spreadsheet
 
 
 def read(numbered: Iterator[tuple[int, str]], columns: Columns, harvest: Harvest) -> None:

@@ -136,7 +136,7 @@ def import_list(
     as_json: Json = False,
 ) -> None:
     """Block all that a file lists. Importing it again replaces what it listed before."""
-    from levee.feeds import importing
+    from levee.lists import importing
 
     state = StateDir.find(context.obj)
     if remove:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from levee import config
-from levee.addresses import prefixes
 from levee.errors import LeveeError
 from levee.feeds import draft
+from levee.feeds.aside import own_networks
 from levee.feeds.replacing import Replacer
 from levee.lists import hits as list_hits
 from levee.logins import Logins
@@ -32,11 +32,6 @@ COMMANDS = (*EDITS, "unsaved", "hits", "bounds")
 _SWEEP_SECONDS = 0.25
 
 log = logging.getLogger(__name__)
-
-
-def own_networks(settings: config.Config) -> list[str]:
-    """Packed, in hex."""
-    return sorted({prefixes.pack(each).hex() for s in settings.service for each in s.address})
 
 
 class ListDesk:
@@ -85,7 +80,8 @@ class ListDesk:
                     self._stewards, self._arbiter, request["wanted"], tell
                 )
             case "bounds":
-                return {"capacity": self._lists.capacity, "own": own_networks(self._settings())}
+                own = own_networks(each.address for each in self._settings().service)
+                return {"capacity": self._lists.capacity, "own": own}
             case "import":
                 return await self._import(request, tell)
             case "forget":

@@ -17,14 +17,15 @@ from levee.addresses import packing
 from levee.addresses.packing import Cover
 from levee.control_client import NotRunningError, converse
 from levee.errors import LeveeError
-from levee.lists import spreadsheet, verdicts
-from levee.lists.verdicts import moment, printable
+from levee.feeds import spreadsheet
+from levee.lists import verdicts
 from levee.sanctions import record
 from levee.sanctions.record import BAN, Record
 from levee.state_dir import StateDir
 from levee.store import sources
 from levee.store.ledger import FEED, IMPORT, OPERATOR, Ledger
 from levee.store.schema import LISTS
+from levee.text import moment, printable
 
 _FEW = 5000
 

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
 from typing import Any
 
 from levee.addresses import prefixes
@@ -14,6 +13,7 @@ from levee.sanctions import record
 from levee.sanctions.record import BAN, Record
 from levee.state_dir import StateDir
 from levee.store.ledger import Ledger, Ruling
+from levee.text import moment as moment
 from levee.text import printable as printable
 
 _PATIENCE_SECONDS = 1
@@ -118,11 +118,6 @@ def _describe_ruling(ruling: Ruling) -> dict[str, Any]:
         "created": moment(grounds.created),
         "expires": grounds.expires and moment(grounds.expires),
     }
-
-
-@lru_cache
-def moment(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def show(answer: dict[str, Any]) -> str:

@@ -13,12 +13,12 @@ from typing import cast
 
 from levee.addresses import prefixes
 from levee.intents import Ban, Impose, Kind, Limit, Subject
-from levee.lists.verdicts import printable
 from levee.sanctions import record
 from levee.sanctions.record import BAN, Key, Record, State
 from levee.store.handle import Lists
 from levee.store.ledger import LedgerError
 from levee.switch.keys import Clock
+from levee.text import printable
 
 _RECORDS_A_WRITE = 2000
 _RETRY_SECONDS = 2

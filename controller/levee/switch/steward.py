@@ -13,27 +13,24 @@ from finsy.proto import p4r
 
 from levee.errors import LeveeError
 from levee.p4runtime import tables
-from levee.p4runtime.pipeline import MODIFY, Schema
+from levee.p4runtime.pipeline import MODIFY
 from levee.p4runtime.session import BATCH, Endpoint, LinkError, RefusedError, Session
 from levee.p4runtime.tables import Tables
 from levee.store.handle import Lists
 from levee.store.ledger import Edit, LedgerError
-from levee.switch import activity, learner, services, standby, whitelist
-from levee.switch.abilities import Abilities
+from levee.switch import activity, keyless, learner, provision, services, standby
 from levee.switch.builtin import BuiltIn
-from levee.switch.defended import defended_rows
 from levee.switch.deployment import Site
-from levee.switch.keys import Clock, KeyRing, Keys, new_salt
+from levee.switch.keys import Clock, KeyRing, Keys
 from levee.switch.list_marks import MarkedListSync
 from levee.switch.list_sync import ListSync
 from levee.tasks import race
 
-_SETTINGS = ("keys", "clock", "limits", "peers")
-_UNKNOWN_BUDGET = 32
 _RETRY_SECONDS = 0.5
 # After a restart of the switch, the controller that was in charge is to find it first.
 _STANDBY_RETRY_SECONDS = 3
 _AUDIT_SECONDS = 5
+_LEDGER_RETRY_SECONDS = 15
 _BACKUP = "another P4Runtime client, such as p4runtime-shell, is primary"
 
 log = logging.getLogger(__name__)
@@ -82,7 +79,7 @@ class Steward:
         self._was_at_work = False
         self._sync: ListSync | None = None
         self._lists_due = asyncio.Event()
-        self._salt = new_salt()
+        self._keyless = keyless.Keyless(shared.clock, shared.keys)
         self._is_first_contact = True
         self._is_loading = False
 
@@ -182,7 +179,7 @@ class Steward:
 
         installed, found = await tables.read_alike(session, ("keys", "clock"))
         is_loaded = installed and installed.cookie == self.site.pipeline.config.cookie
-        silence = pulse.feel(_arguments(found, "clock"), time.monotonic())
+        silence = pulse.feel(keyless.arguments(found, "clock"), time.monotonic())
         if silence > (standby.SILENCE_SECONDS if is_loaded else standby.LOADING_SECONDS):
             return f"the primary has been silent for {silence:.0f} s"
 
@@ -192,7 +189,7 @@ class Steward:
         if pulse.has_beaten:
             self.has_rival = self._is_first_contact = True
             is_first = self in shared.stewards and not any(each.session for each in earlier)
-            if is_first and (keys := _arguments(found, "keys")):
+            if is_first and (keys := keyless.arguments(found, "keys")):
                 shared.keys.follow(Keys(*keys))
                 if await shared.succession.follow(session, is_at_work):
                     for each in shared.stewards:
@@ -230,7 +227,7 @@ class Steward:
     async def _take_over(self, session: Session) -> bool:
         """Everything but the lists. Returns whether the switch was at work with this pipeline."""
         pipeline = self.site.pipeline
-        wanted = (*_SETTINGS, *services.TABLES, *learner.TABLES)
+        wanted = (*keyless.TABLES, *services.TABLES, *learner.TABLES)
         names = [name for name in wanted if name in pipeline.schema.tables]
         installed, found = await tables.read_alike(session, wanted)
         held = found
@@ -239,76 +236,37 @@ class Steward:
             if not self._is_loading:  # A switch that refuses it is asked again and again.
                 log.info("switch %s: loading the pipeline", self.site.name)
             self._is_loading = True
-            if installed is not None and not pipeline.keeps_state:
-                # BMv2 would forget these but keep their replicas, and send every copy twice.
-                await tables.converge_replication(
-                    session, {}, {} if Abilities.of(Schema(installed.p4info)).splices else None
-                )
-            await session.install(pipeline)
+            await provision.install(session, pipeline, installed)
             self._is_loading = False
             held = await tables.read(session, names)
             if installed is None:  # A switch may keep its state without knowing its old pipeline.
                 found = found | held
 
         self._was_at_work = bool(held["services"])
-        self._inherit(found)
-        await tables.converge(session, held, self._settings())
+        self._keyless.inherit(found)
+        if self._is_first_contact:
+            self._is_first_contact = False
+            self.learner.adopt(found)
+        await tables.converge(session, held, self._keyless_rows())
         await self.learner.restore(session, held)
         async with self.configuring:
             await self._configure(session, found)
         if self.built_in:
             self.built_in.attach()
-        return is_current and any(_arguments(found, "keys"))
+        return is_current and any(keyless.arguments(found, "keys"))
 
-    def _inherit(self, found: Tables) -> None:
-        if clock := _arguments(found, "clock"):
-            self.shared.clock.catch_up(clock[0])
-        keys = _arguments(found, "keys")
-        self.shared.keys.meet(Keys(*keys) if keys else None)
-        if limits := _arguments(found, "limits"):
-            self._salt = limits[0] or self._salt
-        if self._is_first_contact:
-            self._is_first_contact = False
-            self.learner.adopt(found)
-
-    def _settings(self) -> Tables:
-        schema = self.site.pipeline.schema
-        settings: Tables = {
-            "keys": {(): ("set_keys", tuple(self.shared.keys.keys))},
-            "clock": {(): ("set_clock", (self.shared.clock.now(), 1))},
-        }
-        if "limits" in schema.tables:
-            bucket_mask = schema.registers["flow_tags"] - 1
-            limits = self._salt, bucket_mask, _UNKNOWN_BUDGET, whitelist.IDLE_SECONDS * 1000
-            settings["limits"] = {(): ("set_limits", limits)}
-        if "peers" in schema.tables:
-            settings["peers"] = {(): ("set_peers", (int(len(self.shared.stewards) > 1),))}
-        return settings
+    def _keyless_rows(self) -> Tables:
+        return self._keyless.rows(self.site.pipeline.schema, len(self.shared.stewards) > 1)
 
     async def _configure(self, session: Session, found: Tables | None = None) -> None:
         """Hold `configuring`. `found` is what the switch held before a new pipeline."""
         site = self.site
-        wired = site.wiring.rows()
-        held = await tables.read(session, (*services.TABLES, *wired))
-        history = next((t for t in (held, found, self.plan.rows) if t and t["services"]), held)
-        known = services.numbers_of(held)
-        spliced = await activity.read_spliced(session, known)
-        busy = {number for number, count in spliced.items() if count}
-        plan = services.plan(site.services, history, busy, session.schema)
-
-        fresh = set(plan.numbers.values()) - known
-        await activity.reset(session, fresh)
+        plan, fresh = await provision.write_services(session, site, (found, self.plan.rows))
         for number in fresh:
             self.activity.pop(number, None)
-        await tables.converge(session, held, plan.rows)
-        defended = defended_rows(site.services, plan.numbers, session.schema)
-        await tables.converge(session, await tables.read(session, defended), defended)
         self.plan, self.planned_for = plan, site
-        wiring = site.wiring
-        clones = wiring.clone_sessions if Abilities.of(session.schema).splices else None
-        await tables.converge_replication(session, wiring.flood_groups, clones)
-        await tables.converge(session, held, wired)
-        await self.learner.reconfigure(session, wiring, services.numbers_of(plan.rows))
+        await provision.write_wiring(session, site.wiring)
+        await self.learner.reconfigure(session, site.wiring, services.numbers_of(plan.rows))
 
     async def _keep_time(self, session: Session) -> None:
         while True:
@@ -317,7 +275,7 @@ class Steward:
             self.shared.keys.rotate_if_due(self.shared.clock.now())
             await session.write(
                 session.schema.update(MODIFY, name, (), rows[()])
-                for name, rows in self._settings().items()
+                for name, rows in self._keyless_rows().items()
             )
 
     async def _audit(self, session: Session) -> None:
@@ -335,9 +293,13 @@ class Steward:
     async def _keep_lists(self, session: Session, sync: ListSync) -> None:
         if not self.built_in:
             await self.shared.succession.inherit(session, self._was_at_work)
+        patience = None
         while True:
-            await self._lists_due.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    await self._lists_due.wait()
             self._lists_due.clear()
+            patience = None
             try:
                 adopt = await self.shared.lists.must_adopt()
                 adopted = await sync.reconcile(adopt)
@@ -346,6 +308,7 @@ class Steward:
                     await self.shared.adopted(self, adopted)
             except LedgerError:
                 self.list_state = "kept as found"
+                patience = _LEDGER_RETRY_SECONDS  # It may only have been locked.
             except LeveeError as error:
                 if isinstance(error, LinkError) and not isinstance(error, RefusedError):
                     raise
@@ -357,9 +320,3 @@ class Steward:
         if not self.ready:
             self.ready = True
             log.info("switch %s: protecting %d services", self.site.name, len(self.site.services))
-
-
-def _arguments(found: Tables, table: str) -> tuple[int, ...]:
-    """Of a keyless table's action; empty if the switch has no such thing."""
-    action, arguments = found[table].get((), ("", ()))
-    return arguments if action == f"set_{table}" else ()

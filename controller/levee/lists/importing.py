@@ -14,10 +14,10 @@ from levee.feeds import draft, reading
 from levee.feeds.aside import Aside
 from levee.feeds.harvest import Rules
 from levee.lists import verdicts
-from levee.lists.verdicts import printable
 from levee.state_dir import StateDir
 from levee.store import sources
 from levee.store.ledger import IMPORT, RECOVERED
+from levee.text import printable
 
 _READING_SHARE = 0.15
 
