@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ from finsy import pbutil
 from finsy.proto import p4i
 
 import levee
+from levee.control_client import NotRunningError, ask
+from levee.lists import verdicts
+from levee.state_dir import StateDir
 from levee_bmv2.switch import Bmv2Switch, MutualTls
 from levee_lab import plan
 from levee_lab.host import Host, Process
@@ -113,7 +117,7 @@ class Bench:
     def wait_until_protected(self) -> None:
         def protected() -> bool:
             assert self.process.poll() is None, self.log.read_text()
-            return bool(self.status()["protected"])
+            return bool(self.report().get("protected"))
 
         wait_until(protected, "protection", START_SECONDS)
 
@@ -134,9 +138,26 @@ class Bench:
         return output
 
     def status(self) -> Any:
-        return json.loads(self.levee("status", "--json", status=None))
+        return self.report() or json.loads(self.levee("status", "--json", status=None))
+
+    def report(self) -> Any:
+        """The status without the cost of a process. Empty if no controller runs."""
+        try:
+            return self.ask("status")
+        except NotRunningError:
+            return {}
+
+    def ask(self, command: str, **arguments: object) -> Any:
+        return ask(StateDir(self._state_on_the_switch), command, **arguments)
+
+    @property
+    def _state_on_the_switch(self) -> Path:
+        """Where a test may have mounted another disk, which SQLite cannot open from here."""
+        return Path(f"/proc/{self.network.switch.node.pid}/root{self.state}")
 
     def why(self, address: str) -> Any:
+        if self.state.samefile(self._state_on_the_switch):
+            return verdicts.why(StateDir(self.state), address)
         return json.loads(self.levee("why", address, "--json"))
 
     def table(self, name: str, address: str = "") -> dict[tuple[int, ...], list[int]]:
@@ -144,9 +165,15 @@ class Bench:
         address = address or (
             self.bmv2.address if self.bmv2 else f"unix:{self.state}/p4runtime.sock"
         )
-        peek = Path(__file__).with_name("peek.py")
-        rows = json.loads(self.network.switch.run(sys.executable, "-P", peek, address, name))
-        return {tuple(key): arguments for key, arguments in rows}
+        print(json.dumps([address, name]), file=self._peek.stdin, flush=True)
+        assert (rows := self._peek.stdout.readline()), self._peek.stderr.read()
+        return {tuple(key): arguments for key, arguments in json.loads(rows)}
+
+    @cached_property
+    def _peek(self) -> Process:
+        command = sys.executable, "-P", Path(__file__).with_name("peek.py")
+        running = self.network.switch.running(*command, stdin=subprocess.PIPE)
+        return self.cleanup.enter_context(running)
 
     def dial(self, source: str, port: int = PORT, patience: float = PATIENCE) -> socket.socket:
         if port not in self._listeners:

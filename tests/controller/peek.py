@@ -1,4 +1,4 @@
-"""Prints a switch's table as JSON, without taking part in arbitration: peek.py ADDRESS TABLE."""
+"""Reads tables without taking part in arbitration: [address, table] in, rows out, in JSON lines."""
 
 import json
 import sys
@@ -8,9 +8,11 @@ from finsy.proto import p4r, p4r_grpc
 
 from levee.p4runtime.pipeline import Schema
 
-if __name__ == "__main__":
-    address, name = sys.argv[1:]
-    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+
+
+def peek(address, name):
+    with grpc.insecure_channel(address, OPTIONS) as channel:
         stub = p4r_grpc.P4RuntimeStub(channel)
         asking = p4r.GetForwardingPipelineConfigRequest(
             device_id=1, response_type=p4r.GetForwardingPipelineConfigRequest.P4INFO_AND_COOKIE
@@ -22,4 +24,9 @@ if __name__ == "__main__":
         )
         replies = stub.Read(p4r.ReadRequest(device_id=1, entities=[p4r.Entity(table_entry=wanted)]))
         entries = [entity.table_entry for reply in replies for entity in reply.entities]
-    print(json.dumps([(schema.key_of(entry), schema.action_of(entry)[1]) for entry in entries]))
+    return [(schema.key_of(entry), schema.action_of(entry)[1]) for entry in entries]
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        print(json.dumps(peek(*json.loads(line))), flush=True)

@@ -2,14 +2,11 @@
 
 import asyncio
 import sys
-import time
 from ipaddress import ip_network
 from pathlib import Path
 
-from levee.control_client import ask
 from levee.defence import Report
 from levee.intents import Ban, Impose, Lift, Limit
-from levee.state_dir import StateDir
 
 PRELUDE = (
     f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import puppet; puppet.install()"
@@ -23,8 +20,7 @@ def install():
 
 def tell(bench, verb, *subjects, defence="floods", **terms):
     """A subject is an address to ban, or a limit's (kind, address, port)."""
-    state = Path(f"/proc/{bench.process.pid}/root{bench.state}")  # It may have mounts of its own.
-    return ask(StateDir(state), defence, verb=verb, subjects=subjects, **terms)
+    return bench.ask(defence, verb=verb, subjects=subjects, **terms)
 
 
 def _subject(service, given):
@@ -48,15 +44,10 @@ class Puppet:
         arbiter, defence = self._arbiter, request["command"]
         subjects = [_subject(request.get("service", "web"), each) for each in request["subjects"]]
         match request["verb"]:
-            case "impose" | "time":
+            case "impose":
                 terms = request.get("seconds", 60), "too fast", {"pps": 9}, request.get("rate", 0)
                 intents = [Impose(each, *terms) for each in subjects]
-                began = time.monotonic()
                 refusals = await arbiter.submit(defence, intents)
-                if request["verb"] == "time":
-                    submitted = time.monotonic()
-                    await arbiter.hits(subjects)
-                    return submitted - began, time.monotonic() - submitted
                 return [refusals.get(each) for each in subjects]
             case "lift":
                 await arbiter.submit(defence, [Lift(each, "calm again") for each in subjects])

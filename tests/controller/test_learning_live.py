@@ -149,9 +149,8 @@ def test_one_source_cannot_fill_the_whitelist_and_a_full_one_shows(bench: Bench)
 def test_a_full_flow_table_shows_in_status(bench: Bench) -> None:
     schema = f"levee.p4runtime.pipeline.load('{bench.target}', None).schema"
     bench.configure(service())
-    bench.launch(
-        f"import levee.p4runtime.pipeline; {schema}.registers['flow_tags'] = 1"
-    )  # One bucket.
+    one_bucket = f"import levee.p4runtime.pipeline; {schema}.registers['flow_tags'] = 1"
+    bench.launch(one_bucket)
     bench.wait_until_protected()
     first = bench.connect()
     assert not bench.status()["services"][0]["flow_table_full"]

@@ -1,5 +1,6 @@
 """block, allow and why on a running switch."""
 
+import json
 import stat
 from ipaddress import ip_address
 
@@ -38,7 +39,7 @@ def test_the_lists_are_enforced_and_explained(bench: Bench) -> None:
     assert "bits set" in bench.levee("block", "203.0.113.1", "203.0.113.9/24", status=1)
     bench.levee("unblock", f"{NETWORK}, {ONE}")
     assert not bench.is_blocked(ONE)
-    assert bench.status()["lists"] == {"blocked": 1, "allowed": 0}
+    assert json.loads(bench.levee("status", "--json"))["lists"] == {"blocked": 1, "allowed": 0}
 
     bench.levee("block", "0.0.0.0/0", "--for", "3s")
     assert bench.is_blocked(TWO)
@@ -56,7 +57,7 @@ def test_long_lists_converge_with_edits_made_while_they_load(bench: Bench) -> No
     bench.process.wait()
 
     bench.launch()
-    wait_until(lambda: bench.status()["running"], "the controller", START_SECONDS)
+    wait_until(bench.report, "the controller", START_SECONDS)
     bench.levee("unblock", *hosts[::1000])
     bench.levee("block", ONE)
     bench.wait_until_protected()

@@ -7,8 +7,6 @@ import pytest
 
 from controller import puppet
 from controller.bench import PORT, Bench, service
-from levee.control_client import ask
-from levee.state_dir import StateDir
 from levee_bmv2.switch import Bmv2Switch
 from levee_lab import plan, tier
 from levee_lab.network import Network
@@ -60,9 +58,6 @@ class Tiered(Bench):
                 sources.add(self.sink.recvfrom(10)[1][0])
             except BlockingIOError:
                 return sources
-
-    def report(self):
-        return ask(StateDir(self.state), "status")
 
     def send_until(self, counts, **wanted):
         def reached():
