@@ -11,6 +11,8 @@ from levee.gate.tokens import SEAL_LENGTH
 from levee_lab import plan, visitors, website
 
 _PUZZLE = re.compile(rb'data-challenge="([^"]+)" data-bits="(\d+)"')
+_MOST_CHALLENGES = 5
+"""As in the gate's work.js."""
 _cookies: dict[str, str] = {}
 # All browsers share one core, so the tabs of one share a solution.
 _solving = {source: Lock() for source in plan.VISITORS}
@@ -42,16 +44,25 @@ def _fetch(source: str, timeout: float) -> str | None:
         response = connection.getresponse()
         return response, response.read()
 
+    def answer(challenge: str, bits: int) -> None:
+        """Like the page's script, it leaves a failure to the reload that follows."""
+        try:
+            response, _ = get(solved(challenge, bits))
+        except ConnectionError:
+            return connection.close()
+        if cookie := response.headers.get("set-cookie"):
+            _cookies[source] = cookie.partition(";")[0]
+
     connection = HTTPConnection(plan.SERVER.ipv4, website.PORT, timeout, (source, 0))
     try:
-        cookie = _cookies.get(source)
-        response, page = get("/")
-        if challenge := puzzle(page):
+        for _ in range(_MOST_CHALLENGES):
+            cookie = _cookies.get(source)
+            response, page = get("/")
+            if not (challenge := puzzle(page)):
+                break
             with _solving[source]:
                 if _cookies.get(source) == cookie:
-                    response, _ = get(solved(*challenge))
-                    _cookies[source] = response.headers.get("set-cookie", "").partition(";")[0]
-            response, page = get("/")
+                    answer(*challenge)
         return None if page == website.PAGE else f"status {response.status}"
     except (OSError, HTTPException) as error:
         return str(error)

@@ -6,6 +6,7 @@ import socket
 import ssl
 import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from ipaddress import ip_address
@@ -13,8 +14,9 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from levee.gate.detour import Server
+from levee.gate.detour import Server, Way
 from levee.gate.probe_client import USUAL_PORTS, Ending, Probing, Reply, identify, request
+from levee.gate.probe_memory import SUSPICION_SECONDS, WAY_SECONDS, Known, Memory
 from levee.gate.probe_modes import Gauge
 from levee.gate.probes import Probed, Watch
 from levee.state_dir import StateDir
@@ -22,6 +24,7 @@ from levee.tasks import race
 
 LOOPBACK = ip_address("127.0.0.1")
 PROBING = Probing("/shop", "example.org", {"X-Secret": "1"}, (ip_address("127.0.0.8"),))
+WAY = Way(1, (2, 3, 4, 0))
 TLS_RECORD = b"\x16"
 
 
@@ -111,9 +114,16 @@ def test_which_quick_errors_count_as_overload(statuses, is_overload):
 
 
 def watched(server, probing, state, until):
-    """Runs a watch over one server until it shows something, and gives its last view."""
-    detour = Mock(servers=[server], crowded=set(), learnt=asyncio.Queue(), write=AsyncMock())
-    detour.learnt.put_nowait(server)
+    """Runs a watch until it shows something. The switch reports `server`, if there is one."""
+    detour = Mock(ways={"web": {}}, crowded=set(), learnt=asyncio.Queue(), write=AsyncMock())
+
+    def learn(server, way):
+        detour.ways["web"][server] = way
+        detour.learnt.put_nowait(server)
+
+    detour.learn = learn
+    if server:
+        learn(server, WAY)
     watch = Watch(detour, {"web": probing}, state)
 
     async def wait():
@@ -136,6 +146,36 @@ def test_a_saved_baseline_holds_only_for_its_own_page(tmp_path):
 
         assert baseline(PROBING) > 0.5
         assert baseline(replace(PROBING, path="/other")) <= 0.25
+
+
+def test_a_restart_finds_a_server_whose_accept_queue_is_full(tmp_path):
+    state, probing = StateDir(tmp_path), replace(PROBING, attack_above=0.02)
+    with serving(answer) as server:
+        watched(server, PROBING, state, lambda watch: watch.speaks(server))
+    place = str(LOOPBACK), server.port
+    with socket.create_server(place, backlog=0), socket.create_connection(place):
+        assert request(server, PROBING, "http", 0.05).ending is Ending.UNREACHED
+        watch = watched(None, probing, state, lambda watch: watch.orders("web"))
+    assert watch.speaks(server) == "http"
+    assert list(Memory(state).servers()) == [Known(server, WAY, "http", is_suspected=True)]
+
+
+def test_a_restart_keeps_a_suspicion_and_notices_a_new_protocol(tmp_path):
+    state = StateDir(tmp_path)
+    with serving(answer) as server:
+        Memory(state).save({}, [Known(server, WAY, "http", is_suspected=True)])
+        assert watched(None, PROBING, state, lambda watch: watch.speaks(server)).orders("web")
+        Memory(state).save({}, [Known(server, WAY, "tls", is_suspected=False)])
+        watched(None, PROBING, state, lambda watch: watch.speaks(server) == "http")
+
+
+@pytest.mark.parametrize(("age", "left"), [(SUSPICION_SECONDS, [False]), (WAY_SECONDS, [])])
+def test_what_is_remembered_of_a_server_expires(tmp_path, monkeypatch, age, left):
+    memory = Memory(StateDir(tmp_path))
+    memory.save({}, [Known(Server("web", LOOPBACK, 80), WAY, "http", is_suspected=True)])
+    later = time.time() + age
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert [known.is_suspected for known in memory.servers()] == left
 
 
 @pytest.mark.parametrize(

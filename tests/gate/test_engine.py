@@ -5,12 +5,13 @@ import re
 import socket
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import psutil
 import pytest
 from websocket import WebSocketBadStatusException, create_connection
 
-from gate.visitor import HOME_ADDRESS, Visitor, connect, exchange, request
+from gate.visitor import HOME_ADDRESS, TRUSTING, Visitor, connect, exchange, request
 from levee.gate import haproxy_config
 from levee.gate.engine import Pace
 from levee.gate.events import NOBODY
@@ -19,7 +20,7 @@ from levee_lab.waiting import wait_until
 
 PROXY, MONITOR = "198.51.100.200", "198.51.100.201"
 STRICT, BOUND = "192.0.2.11", "192.0.2.70"
-CLOSE = "Connection: close"
+CLOSE, BROWSER = "Connection: close", "Accept: text/html"
 WEB = {
     "difficulty": 4,
     "certificate": "cert.pem",
@@ -37,7 +38,7 @@ def gate(host, folder):
         return yard.web_service(options, folder, name=name, address=address, ports=[80])
 
     services = (
-        yard.web_service(WEB, folder),
+        yard.web_service(WEB, folder, admission=True),
         small("strict", STRICT, pass_requests=40, pass_rate=3, pass_outstanding=2),
         small("bound", "192.0.2.64/28", bind_address=True),
         small("neighbour", "192.0.2.80/28", ban_rate=1, pass_rate=1),
@@ -224,13 +225,73 @@ def test_malformed_requests_are_refused_even_with_a_pass(gate, origin, headers):
     assert not origin.seen
 
 
-def test_two_kinds_of_length_smuggle_nothing(gate, origin):
-    hidden = b"0\r\n\r\n" + request("/smuggled")
-    lengths = f"Content-Length: {len(hidden)}", "Transfer-Encoding: chunked"
-    replies = exchange(request("/", f"Cookie: {minted(gate)}", *lengths, method="POST") + hidden)
+CHUNKED = "Transfer-Encoding: chunked"
+CHUNKS = b"3\r\nabc\r\n0\r\n\r\n"
+
+
+@pytest.mark.parametrize("length", [3, len(CHUNKS), 200])
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_kinds_of_length_are_refused(gate, origin, length, order):
+    cookie, lengths = f"Cookie: {minted(gate)}", [f"Content-Length: {length}", CHUNKED][::order]
+    plain = request("/", cookie, CHUNKED, method="POST") + CHUNKS
+    ambiguous = request("/", cookie, *lengths, method="POST") + CHUNKS + request("/smuggled")
+    assert statuses(exchange(plain + ambiguous)) == [200, 400]
+    assert [seen.body for seen in origin.seen] == [b"abc"]
+
+
+def test_chunks_may_be_cut_anywhere(gate, origin):
+    head = request("/", f"Cookie: {minted(gate)}", CHUNKED, method="POST")
+    with connect() as line:
+        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for cut in range(len(CHUNKS)):
+            line.sendall(head + CHUNKS[:cut])
+            time.sleep(0.005)
+            line.sendall(CHUNKS[cut:])
+            assert statuses(line.recv(4096)) == [200]
+    assert {seen.body for seen in origin.seen} == {b"abc"}
+
+
+def test_two_kinds_of_length_that_leave_no_trace_smuggle_nothing(gate, origin):
+    head = request("/", f"Cookie: {minted(gate)}", "Content-Length: 0", CHUNKED, method="POST")
+    replies = exchange(head + CHUNKS + request("/smuggled"))
     assert len(statuses(replies)) == 1
     assert origin.targets == ["/"]
     assert not {"content-length", "transfer-encoding"} <= origin.seen[0].headers.keys()
+
+
+def test_a_dripping_body_takes_no_place_at_the_server(gate, origin):
+    cookie, length = f"Cookie: {minted(gate)}", "Content-Length: 2"
+    before = gate.call(gate.engine.traffic())[0].forwarded
+    with connect() as holder, connect() as stranger:
+        holder.sendall(request("/form", cookie, length, method="POST") + b"a")
+        stranger.sendall(request("/robots.txt", length, method="POST") + b"a")
+        assert statuses(stranger.recv(4096)) == [403]
+        assert gate.call(gate.engine.traffic())[0].forwarded == before
+        holder.sendall(b"b")
+        assert statuses(holder.recv(4096)) == [200]
+    assert [seen.body for seen in origin.seen] == [b"ab"]
+
+
+def test_tls_that_drips_is_closed_in_the_handshake_and_after_it(host, folder, monkeypatch):
+    def drips_until_closed(line, data):
+        line.settimeout(0.1)
+        for byte in data:
+            try:
+                line.send(bytes([byte]))
+                return line.recv(4096)
+            except TimeoutError:
+                continue
+            except ConnectionError:
+                return b""
+        return None
+
+    monkeypatch.setattr(haproxy_config, "SILENCE_SECONDS", 1)
+    place = "192.0.2.20", 443
+    with yard.Yard(host, folder, yard.web_service(WEB, folder, address=place[0], ports=[443])):
+        with socket.create_connection(place) as line:
+            assert drips_until_closed(line, b"\x16\x03\x01\x20\x00" + bytes(300)) == b""
+        with TRUSTING.wrap_socket(socket.create_connection(place)) as line:
+            assert statuses(drips_until_closed(line, request("/" + "x" * 300))) == [408]
 
 
 def test_a_header_in_pieces_arrives_whole_and_an_unfinished_one_never(gate, origin):
@@ -374,6 +435,32 @@ def test_a_full_narrow_lane_refuses_the_hasty_and_holds_up_no_other_visitor(gate
         assert use(calm, 1) + use(calm, 100, "Accept: image/*") == [200] * 101
         origin.release.set()
         wait_until(lambda: len(origin.seen) == 203, "the lane to be served")
+
+
+def test_a_crowd_that_cannot_answer_gets_the_room_that_is_left(gate, origin, monkeypatch):
+    def ask(number, *asked, times=1, body=b"", **how):
+        last = request(*asked, CLOSE, **how) + body
+        together = request(*asked) * (times - 1) + last
+        return statuses(exchange(together, source=f"198.51.100.{number}"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(gate.engine, "guard", partial(gate.engine.guard, lenient=True))
+        gate.call(gate.guard())
+        assert ask(30, "/", times=6) == [200] * 4 + [503] * 2, "bots still give themselves away"
+        assert ask(31, "/", "Content-Length: 1", BROWSER, method="POST", body=b"a") == [200]
+        assert ask(31, "/", BROWSER) + ask(31, "/.levee/answer") == [503, 503]
+        assert statuses(exchange(request("/", CLOSE), server=STRICT)) == [503], "no admission"
+        origin.seen.clear()
+        with paced(gate, origin, Pace(main=1)) as hold:
+            hold("/hold", f"Cookie: {minted(gate)}")
+            wait_until(lambda: origin.seen, "it to take the slot")
+            hold("/", f"Cookie: {minted(gate)}")
+            queued(gate, 1)
+            assert ask(32, "/") == [503]
+            origin.release.set()
+            wait_until(lambda: len(origin.seen) == 2, "both to be served")
+    gate.call(gate.guard())
+    assert ask(32, "/") == [503]
 
 
 def test_a_calm_gate_challenges_nobody_and_lets_its_connections_go(gate):

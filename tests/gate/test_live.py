@@ -6,7 +6,7 @@ import signal
 import ssl
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
@@ -15,7 +15,7 @@ from websocket import create_connection
 
 from gate.origin import Origin
 from gate.visitor import HOME_ADDRESS, Visitor, certify, connect
-from levee_lab import bots, plan
+from levee_lab import bots, browser, plan
 from levee_lab.network import Network
 from levee_lab.protection import Levee, Target
 from levee_lab.waiting import wait_until
@@ -92,19 +92,44 @@ def test_a_tls_port_without_a_certificate_is_left_alone(live):
     assert "HAProxy" not in live.levee.log.read_text()
 
 
-@pytest.mark.parametrize("process", ["haproxy", "clerk"])
-def test_a_dead_gate_lets_traffic_by_and_comes_back_with_its_passes(live, process):
-    cookie = live.earn()
-    os.kill(live.processes()[process], signal.SIGKILL)
+def replace(live, process):
+    """Kills one, and returns the processes once it has a successor."""
+    old = live.processes()[process]
+    os.kill(old, signal.SIGKILL)
+    wait_until(lambda: live.processes().get(process, old) != old, "a successor", PATIENCE)
+    return live.processes()
+
+
+def test_a_dead_haproxy_is_replaced_alone_and_one_that_keeps_dying_lets_traffic_by(live):
+    cookie, clerk = live.earn(), live.processes()["clerk"]
+    with Visitor() as visitor:
+        answer = browser.solved(*visitor.puzzle())
+    assert replace(live, "haproxy")["clerk"] == clerk
+    live.challenges()
+    with Visitor() as visitor:
+        assert visitor.get(answer).status_code == 303
+    assert any("was restarted" in text for text in live.levee.status()["warnings"])
 
     def says_so():
-        return any("straight to the servers" in text for text in live.levee.status()["problems"])
+        status = live.levee.status()
+        if haproxy := status["gate"]["processes"].get("haproxy"):
+            with suppress(ProcessLookupError):
+                os.kill(haproxy, signal.SIGKILL)
+        return any("straight to the servers" in text for text in status["problems"])
 
     wait_until(says_so, "status to say so", PATIENCE)
     wait_until(lambda: live.get() == 200, "direct traffic", PATIENCE)
     live.challenges()
     assert live.get(cookie) == 200
-    assert any("was restarted" in text for text in live.levee.status()["warnings"])
+
+
+def test_a_dead_clerk_cuts_no_connection_and_lets_no_bot_by(live):
+    with talking(live):
+        os.kill(live.processes()["clerk"], signal.SIGKILL)
+        wait_until(lambda: "clerk does not answer" in live.levee.log.read_text(), "it", PATIENCE)
+        assert live.get() == 503
+    assert any("because the clerk" in text for text in live.levee.status()["warnings"])
+    assert live.get(live.earn()) == 200
 
 
 def test_passes_outlive_a_reload_and_the_controller_but_its_processes_do_not(live):

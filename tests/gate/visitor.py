@@ -9,9 +9,9 @@ import httpx
 from levee_lab import browser, yard
 
 HOME_ADDRESS = "198.51.100.10"
-_TRUSTING = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-_TRUSTING.check_hostname = False
-_TRUSTING.verify_mode = ssl.CERT_NONE
+TRUSTING = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+TRUSTING.check_hostname = False
+TRUSTING.verify_mode = ssl.CERT_NONE
 
 
 def certify(folder, name="site.example"):
@@ -28,7 +28,7 @@ def certify(folder, name="site.example"):
 
 class Visitor(httpx.Client):
     def __init__(self, source=HOME_ADDRESS, site=f"http://{yard.ADDRESS}", **options):
-        transport = httpx.HTTPTransport(local_address=source, verify=_TRUSTING)
+        transport = httpx.HTTPTransport(local_address=source, verify=TRUSTING)
         super().__init__(base_url=site, transport=transport, trust_env=False, timeout=30, **options)
 
     def puzzle(self, target="/"):

@@ -10,7 +10,8 @@ import runpy
 from levee.defence import Finding, Report
 from levee.gate import defence
 from levee.gate.detour import Detour
-from levee.gate.probes import Probing, Watch
+from levee.gate.probe_client import Probing
+from levee.gate.probes import Watch
 from levee.tasks import race
 
 HAPROXY = """
@@ -62,8 +63,9 @@ class PlainGate:
             return f":{80:04X} " in sockets.read()
 
     async def steer(self):
-        forced = dict.fromkeys(self.detour.servers if self.grace is not None else (), self.grace)
-        orders = self.watch.orders() if self.is_automatic else forced
+        servers = self.detour.ways["web"] if self.grace is not None else ()
+        forced = dict.fromkeys(servers, self.grace)
+        orders = self.watch.orders("web") if self.is_automatic else forced
         await self.detour.steer({each: grace for each, grace in orders.items() if each.port == 80})
 
     async def keep_steering(self):

@@ -26,7 +26,8 @@ class Blacklist:
         self._arbiter = arbiter
         self._sample: dict[Subject, Knocks] = {}
         self._sampled_among = 0
-        self._listed_at = 0.0
+        self._list_at = 0.0
+        self._may_hold = True
         self.standing: dict[Subject, Impose] = {}
         self.rehabilitated = 0
         self.follow(site)
@@ -44,14 +45,17 @@ class Blacklist:
                 evidence = {_RATE: round(rate, 1)}
                 intents.append(Impose(ban, self._seconds, _REASON, evidence))
         if intents:
+            self._may_hold = True
             refused = await self._arbiter.submit(NAME, intents)
             self.standing |= {i.subject: i for i in intents if i.subject not in refused}
 
     async def shed(self, seconds: float) -> float:
         """The requests a second that the banned would have sent since the last call."""
-        if time.monotonic() >= self._listed_at + len(self.standing) / _LISTED_A_SECOND:
-            everything, self._listed_at = self._arbiter.standing(NAME), time.monotonic()
+        if self._may_hold and time.monotonic() >= self._list_at:
+            everything = self._arbiter.standing(NAME)
+            self._list_at = time.monotonic() + len(everything) / _LISTED_A_SECOND
             self.standing = {s: i for s, i in everything.items() if s.service == self._service}
+            self._may_hold = bool(self.standing)
         now = time.monotonic()
         self._renew_sample(now)
         if not self._sample:

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -13,9 +15,9 @@ from levee.errors import LeveeError
 from levee.gate import site
 from levee.gate.blacklist import NAME
 from levee.gate.detour import Detour
-from levee.gate.engine import Engine
-from levee.gate.probe_client import SOURCES
-from levee.gate.probes import Probing, Watch
+from levee.gate.engine import ClerkError, Engine, HaproxyError
+from levee.gate.probe_client import SOURCES, Probing
+from levee.gate.probes import Watch
 from levee.gate.sentry import Sentry
 from levee.gate.shifts import Shifts
 from levee.gate.site import PROBE_HEADER, Site
@@ -25,6 +27,8 @@ from levee.tasks import race
 # A change of mode waits at most this long for the switch to hear of it.
 _GLANCE_SECONDS = 0.05
 _RENEWAL_GLANCES = 10
+# A process that fails is replaced at once, unless its predecessor failed within this time.
+_RELAPSE_SECONDS = 10
 _RESTART_SECONDS = 1
 _LONGEST_RESTART_SECONDS = 30
 _FILE_SECONDS = 2
@@ -44,6 +48,7 @@ class Gatekeeper:
         self._watch: Watch | None = None
         self._problem: str | None = "is starting"
         self._last_failure: str | None = None
+        self._failed_at: dict[type[LeveeError], float] = {}
         self._file_trouble: str | None = None
         self._processes: dict[str, int] = {}
 
@@ -135,7 +140,20 @@ class Gatekeeper:
 
         async def hand_over() -> None:
             await self._outdated.wait()
-            await start()
+            try:
+                await start()
+            except asyncio.CancelledError:
+                self._outdated.set()
+                raise
+
+        async def listen() -> None:
+            """Without its clerk, HAProxy still serves pass holders and holds the bots off."""
+            try:
+                await self._listen(running)
+            except ClerkError as error:
+                self._excuse(error)
+                self._outdated.set()
+                await asyncio.Future()
 
         try:
             await start()
@@ -146,23 +164,38 @@ class Gatekeeper:
                     sentry.begin_anew(each)
                 if not self._outdated.is_set():
                     self._settled.set()
-                await race(
-                    hand_over(),
-                    running.outlive_haproxy(),
-                    self._steer(running, detour),
-                    self._listen(running),
-                )
-                await shifts.dismiss()
+                try:
+                    await race(
+                        hand_over(),
+                        running.outlive_haproxy(),
+                        self._steer(running, detour),
+                        listen(),
+                    )
+                except HaproxyError as error:
+                    self._excuse(error)
+                    await detour.steer({})
+                    await running.renew_haproxy()
+                else:
+                    await shifts.dismiss()
         finally:
             self._post.handover.suspected.clear()
             await detour.steer({})
+
+    def _excuse(self, error: LeveeError) -> None:
+        """Raises it, unless it is the first of its kind for a while."""
+        before = self._failed_at.get(type(error), -math.inf)
+        now = self._failed_at[type(error)] = time.monotonic()
+        if now < before + _RELAPSE_SECONDS:
+            raise error
+        log.error("gate: %s; starting another", error)
+        self._last_failure, self._problem = str(error), f"{error}; restarting it"
 
     async def _steer(self, running: Engine, detour: Detour) -> None:
         """Each renewal has HAProxy answer first, so one that hangs loses its lease."""
         while True:
             modes = [sentry.guards for sentry in self._sentries]
-            for number, guards in enumerate(modes):
-                await running.guard(number, guards)
+            for number, sentry in enumerate(self._sentries):
+                await running.guard(number, modes[number], lenient=sentry.is_lenient)
             await detour.steer({s: g for each in self._sentries for s, g in each.orders().items()})
             for _ in range(_RENEWAL_GLANCES):
                 await asyncio.sleep(_GLANCE_SECONDS)

@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -42,7 +41,7 @@ class Server(NamedTuple):
 
 
 @dataclass
-class _Way:
+class Way:
     """To a server, as the switch reported it."""
 
     key: int
@@ -61,12 +60,12 @@ class Detour:
         """Each server, when it first answers a client or does so again after `forget`."""
         self.crowded: set[str] = set()
         """The services that have more servers than the switch has room for."""
+        self.ways: dict[str, dict[Server, Way]] = {name: {} for name in services}
+        """By service."""
         self._post = post
-        self._services = list(services)
         self._cables = cables
         self._steward = post.stewards[0]
         self._schema = self._steward.site.pipeline.schema
-        self._ways: dict[Server, _Way] = {}
         self._steered_since: dict[Server, int] = {}
         self._leases: dict[Server, tuple[int, int]] = {}
         self._alive_until = 0
@@ -96,10 +95,6 @@ class Detour:
             stack.push_async_callback(detour._withdraw)
             await detour._renew()
             yield detour
-
-    @property
-    def servers(self) -> list[Server]:
-        return list(self._ways)
 
     async def run(self) -> None:
         """Tells the switch, again and again, that the gate's network is still there."""
@@ -138,14 +133,32 @@ class Detour:
                 return sum((await activity.read(link.session, [number], names))[number].values())
         return None
 
+    def covers(self, server: Server) -> bool:
+        return any(
+            server.port in service.ports and any(server.address in p for p in service.address)
+            for service in self._post.config().service
+            if service.name == server.service and service.name in self.ways
+        )
+
+    def learn(self, server: Server, way: Way) -> None:
+        ways = self.ways[server.service]
+        if known := ways.get(server):
+            if time.monotonic() > known.worked_at + _SETTLED_SECONDS:
+                known.key, known.hop = way.key, way.hop
+        elif len(ways) < self._schema.tables["gated_servers"].size // len(self.ways):
+            ways[server] = way
+            self.learnt.put_nowait(server)
+        else:
+            self.crowded.add(server.service)
+
     def confirm(self, server: Server) -> None:
         """The way to the server works, so another that the switch reports is not taken."""
-        if way := self._ways.get(server):
+        if way := self.ways[server.service].get(server):
             way.worked_at = time.monotonic()
 
     def forget(self, server: Server) -> None:
         """Its connections go direct until it has answered one, perhaps from another place."""
-        self._ways.pop(server, None)
+        self.ways[server.service].pop(server, None)
         self.crowded.discard(server.service)
 
     async def write(self) -> None:
@@ -166,38 +179,29 @@ class Detour:
                 await self.write()
 
     def _hear(self, digest: p4r.DigestList) -> None:
-        names = {self._steward.plan.numbers.get(name): name for name in self._services}
-        share = self._schema.tables["gated_servers"].size // len(self._services)
+        names = {self._steward.plan.numbers.get(name): name for name in self.ways}
         for number, key, port, is_ipv6, high, low, *hop in externs.samples(digest):
             if number not in names:
                 continue
             address = IPv6Address(high << 64 | low) if is_ipv6 else IPv4Address(low)
-            server = Server(names[number], address, port)
-            if way := self._ways.get(server):
-                if time.monotonic() > way.worked_at + _SETTLED_SECONDS:
-                    way.hop = tuple(hop)
-            elif Counter(each.service for each in self._ways)[server.service] < share:
-                self._ways[server] = _Way(key, tuple(hop))
-                self.learnt.put_nowait(server)
-            else:
-                self.crowded.add(server.service)
+            self.learn(Server(names[number], address, port), Way(key, tuple(hop)))
 
     def _rows(self, link: Link) -> Tables:
         if not self._alive_until:
             return {name: {} for name in _TABLES}
         front, back = self._cables.front.port, self._cables.back.port
-        numbers = {name: link.numbers[name] for name in self._services if name in link.numbers}
+        numbers = {name: link.numbers[name] for name in self.ways if name in link.numbers}
         gate = "use_gate", (front, back, self.network.mac, self._alive_until)
         return {
             "gate_ports": {(front,): ("gate_port", (1,)), (back,): ("gate_port", (0,))},
             "gates": {(number,): gate for number in numbers.values()},
             "gated_servers": {
-                (numbers[server.service], way.key, server.port): (
+                (number, way.key, server.port): (
                     "reach_server",
                     (*way.hop, *self._leases.get(server, (0, 0))),
                 )
-                for server, way in self._ways.items()
-                if server.service in numbers
+                for name, number in numbers.items()
+                for server, way in self.ways[name].items()
             },
         }
 

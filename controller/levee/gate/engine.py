@@ -1,49 +1,38 @@
-"""Runs HAProxy and the clerk, without root, for as long as the controller lives.
-
-They get their config, keys and sockets as descriptors, so nothing secret is left on disk for them.
-"""
+"""HAProxy and the clerk as one engine, and what the controller asks of it."""
 
 import asyncio
 import csv
-import fcntl
 import json
 import logging
-import os
-import pickle
 import re
-import shutil
-import socket
-import sys
+import signal
 import time
-from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any
 
 from levee.errors import LeveeError
-from levee.gate import haproxy_config, settings
-from levee.gate.events import NOBODY, PIPE_BYTES, Tally
-from levee.gate.rules import origins, strain_variable, until_variable
+from levee.gate import haproxy_config, processes
+from levee.gate.events import Tally
+from levee.gate.rules import Variable, origins
 from levee.gate.site import Site
 
 _GUARD_SECONDS = 5
 _ANSWER_SECONDS = 5
 _START_SECONDS = 30
-_LONGEST_TALLY = 1 << 26
-# Speaking with a client's address takes CAP_NET_RAW, which HAProxy 2.6 would lose with its root.
-_CAPABILITIES = "-all,+net_raw,+net_bind_service"
-UNPRIVILEGED = (
-    *("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs"),
-    *(f"--{kind}={_CAPABILITIES}" for kind in ("inh-caps", "ambient-caps", "bounding-set")),
-    "--pdeathsig=KILL",
-)
 # It looks for root, and not for the capability that it has.
 _EXPECTED = re.compile(rb"^\[NOTICE\]|require full privileges")
 
 log = logging.getLogger(__name__)
+
+
+class HaproxyError(LeveeError):
+    """It has ended, or hangs."""
+
+
+class ClerkError(LeveeError):
+    """It has ended, or hangs."""
 
 
 @dataclass(frozen=True)
@@ -81,27 +70,54 @@ class Pace:
     """Otherwise all take the main lane, until requests have to wait."""
 
 
-@dataclass(frozen=True)
 class Engine:
-    sites: Sequence[Site]
-    haproxy: Process
-    clerk: Process
-    socket: Path
+    def __init__(self, sites: Sequence[Site], namespace: Path, folder: Path) -> None:
+        """`namespace` is the network in which HAProxy listens."""
+        self.sites = sites
+        self._namespace, self._folder = namespace, folder
+        self._clerk_life, self._haproxy_life = AsyncExitStack(), AsyncExitStack()
 
-    async def ready(self) -> None:
+    async def start(self) -> None:
+        """Returns once both answer."""
+        self._clerk = await processes.start_clerk(self._clerk_life, self.sites, self._folder)
+        self.clerk = self._clerk.process
+        await self.tallies(_START_SECONDS)
+        # HAProxy comes last, since it takes connections from its predecessor at once.
+        await self.renew_haproxy()
+
+    async def renew_haproxy(self) -> None:
+        """It starts in an instant, and the clerk keeps its counts and its open challenges."""
+        await self._haproxy_life.aclose()
+        self.haproxy, self._socket = await processes.start_haproxy(
+            self._haproxy_life, self.sites, self._clerk, self._namespace, self._folder
+        )
         assert self.haproxy.stderr
         try:
             await self.command("show version", _START_SECONDS)
-        except LeveeError:
+        except HaproxyError:
             with suppress(ProcessLookupError):
                 self.haproxy.kill()
             said = (await self.haproxy.stderr.read()).decode(errors="replace")
             raise LeveeError(f"HAProxy did not start: {' '.join(said.split())}") from None
 
-    async def guard(self, number: int, on: bool) -> None:
+    async def wind_down(self) -> None:
+        """Takes no more connections, and returns when those that it has are over."""
+        with suppress(ProcessLookupError):
+            self.haproxy.send_signal(signal.SIGUSR1)
+        await self._clerk_life.aclose()
+        await self.haproxy.communicate()
+
+    async def aclose(self) -> None:
+        try:
+            await self._haproxy_life.aclose()
+        finally:
+            await self._clerk_life.aclose()
+
+    async def guard(self, number: int, on: bool, *, lenient: bool = False) -> None:
         """Challenges lapse unless this is repeated."""
         until = int(time.time()) + _GUARD_SECONDS if on else 0
-        await self.command(_set(until_variable(number), until))
+        settings = _set(Variable.LENIENT, number, lenient), _set(Variable.UNTIL, number, until)
+        await self.command(";".join(settings))
 
     async def pace(self, number: int, pace: Pace) -> None:
         limits = (
@@ -109,7 +125,7 @@ class Engine:
             for narrow, slots in ((False, pace.main), (True, pace.narrow))
             for name in origins(self.sites[number], narrow=narrow).values()
         )
-        await self.command(";".join([*limits, _set(strain_variable(number), pace.strained)]))
+        await self.command(";".join([*limits, _set(Variable.STRAINED, number, pace.strained)]))
 
     async def traffic(self) -> list[Traffic]:
         table = (await self.command("show stat -1 6 -1")).removeprefix("# ").splitlines()
@@ -135,20 +151,23 @@ class Engine:
         return [of_site(number) for number in range(len(self.sites))]
 
     async def command(self, line: str, seconds: float = _ANSWER_SECONDS) -> str:
-        try:
+        with suppress(OSError):
             async with asyncio.timeout(seconds):
-                reader, writer = await asyncio.open_unix_connection(self.socket)
-                try:
+                reader, writer = await asyncio.open_unix_connection(self._socket)
+                with closing(writer):
                     writer.write(f"{line}\n".encode())
-                    return (await reader.read()).decode()
-                finally:
-                    writer.close()
-        except OSError:
-            raise LeveeError("HAProxy does not answer") from None
+                    if (reply := await reader.read()).endswith(b"\n"):  # Else it has just died.
+                        return reply.decode()
+        raise HaproxyError("HAProxy does not answer")
 
-    async def tallies(self) -> list[Tally]:
+    async def tallies(self, seconds: float = _ANSWER_SECONDS) -> list[Tally]:
         """Waits for the end of the clerk's slot."""
-        return await _tallies(self.clerk, _ANSWER_SECONDS)
+        assert self.clerk.stdout
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                if (line := await self.clerk.stdout.readline()).endswith(b"\n"):
+                    return [Tally(**tally) for tally in json.loads(line)]
+        raise ClerkError("the clerk does not answer")
 
     async def outlive_haproxy(self) -> None:
         """Raises when it ends, and logs what it says until then."""
@@ -156,139 +175,15 @@ class Engine:
         async for line in self.haproxy.stderr:
             if not _EXPECTED.search(line):
                 log.warning("HAProxy: %r", line.decode(errors="replace").strip())
-        raise LeveeError(f"HAProxy has ended with status {await self.haproxy.wait()}")
+        raise HaproxyError(f"HAProxy has ended with status {await self.haproxy.wait()}")
 
 
-def _set(variable: str, value: int) -> str:
-    return f"experimental-mode on; set var {variable} int({value:d})"
-
-
-async def _tallies(clerk: Process, seconds: float) -> list[Tally]:
-    assert clerk.stdout
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            if line := await clerk.stdout.readline():
-                return [Tally(**tally) for tally in json.loads(line)]
-    raise LeveeError("the clerk does not answer")
+def _set(variable: Variable, number: int, value: int) -> str:
+    return f"experimental-mode on; set var {variable.of(number)} int({value:d})"
 
 
 @asynccontextmanager
 async def started(sites: Sequence[Site], namespace: Path, folder: Path) -> AsyncIterator[Engine]:
-    """Entered once both answer. `namespace` is the network in which HAProxy listens."""
-    async with AsyncExitStack() as running:
-        with ExitStack() as lent:
-            events, logs = (_closing(lent, end) for end in os.pipe())
-            fcntl.fcntl(logs, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-            os.set_blocking(logs, False)
-            desk, door = _hidden_socket(lent, lent, folder, NOBODY)
-            clerk = await _spawn(
-                running,
-                [sys.executable, "-P", "-m", "levee.gate.clerk"],
-                stdin=PIPE,
-                stdout=PIPE,
-                pass_fds=(desk, events),
-                limit=_LONGEST_TALLY,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            )
-            assert clerk.stdin
-            clerk.stdin.write(pickle.dumps((sites, desk, events)))
-            # HAProxy comes last, since it takes connections from its predecessor at once.
-            await _tallies(clerk, _START_SECONDS)
-            commands, handle = _hidden_socket(lent, running, folder, os.getuid())
-            haproxy = await _start_haproxy(running, lent, sites, namespace, commands, logs, door)
-        engine = Engine(sites, haproxy, clerk, Path(_path(handle)))
-        await engine.ready()
+    async with aclosing(Engine(sites, namespace, folder)) as engine:
+        await engine.start()
         yield engine
-
-
-async def _start_haproxy(
-    running: AsyncExitStack,
-    lent: ExitStack,
-    sites: Sequence[Site],
-    namespace: Path,
-    commands: int,
-    logs: int,
-    door: int,
-) -> Process:
-    files = []
-
-    @cache
-    def share(content: bytes) -> str:
-        files.append(file := _closing(lent, os.memfd_create("gate")))
-        os.write(file, content)
-        return _path(file)
-
-    auth = {
-        number: _tcp_listener(lent, site.gate.auth_request)
-        for number, site in enumerate(sites)
-        if site.gate.auth_request
-    }
-    plumbing = haproxy_config.Plumbing(commands, logs, _path(door), auth, share)
-    config = share(haproxy_config.render(sites, plumbing).encode())
-    return await _spawn(
-        running,
-        ["nsenter", f"--net={namespace}", *UNPRIVILEGED, program(), "-db", "-f", config],
-        stdin=DEVNULL,
-        stdout=DEVNULL,
-        stderr=PIPE,
-        pass_fds=(commands, logs, door, *auth.values(), *files),
-        cwd="/",
-    )
-
-
-def program() -> str:
-    if found := shutil.which("haproxy", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
-        return found
-    raise LeveeError("HAProxy is missing: apt-get install --no-install-recommends haproxy")
-
-
-async def _spawn(running: AsyncExitStack, command: Sequence[str], **options: Any) -> Process:
-    # In a session of its own, Ctrl-C reaches the controller only, which ends the steering first.
-    process = await asyncio.create_subprocess_exec(*command, start_new_session=True, **options)
-
-    async def end() -> None:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.communicate()
-
-    running.push_async_callback(end)
-    return process
-
-
-def _path(descriptor: int) -> str:
-    return f"/proc/self/fd/{descriptor}"
-
-
-def _closing(stack: ExitStack | AsyncExitStack, descriptor: int) -> int:
-    stack.callback(os.close, descriptor)
-    return descriptor
-
-
-def _hidden_socket(
-    lent: ExitStack, keeper: ExitStack | AsyncExitStack, folder: Path, user: int
-) -> tuple[int, int]:
-    """A listener, and the only handle by which it can be reached, which `keeper` closes."""
-    path = folder / "gate.sock"
-    path.unlink(missing_ok=True)
-    listener = lent.enter_context(socket.socket(socket.AF_UNIX))
-    listener.bind(str(path))
-    path.chmod(0o600)
-    os.chown(path, user, -1)
-    listener.listen()
-    handle = _closing(keeper, os.open(path, os.O_PATH))
-    path.unlink()
-    return listener.fileno(), handle
-
-
-def _tcp_listener(stack: ExitStack, endpoint: str) -> int:
-    address = settings.endpoint(endpoint)
-    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-    try:
-        # For a moment it shares the port with the engine that it relieves.
-        listener = socket.create_server(
-            address, family=family, backlog=socket.SOMAXCONN, reuse_port=True
-        )
-    except OSError as error:
-        fix = "give auth_request a free port at an address of this machine"
-        raise LeveeError(f"cannot listen on {endpoint}: {error.strerror}; {fix}") from None
-    return stack.enter_context(listener).fileno()

@@ -15,14 +15,15 @@ from levee.gate.rules import (
     REPORT,
     Rules,
     Share,
+    Variable,
     listed,
     origins,
-    strain_variable,
-    until_variable,
 )
 from levee.gate.site import Protocol, Site
 
 HEADER_SECONDS = 10
+SILENCE_SECONDS = 60
+"""A client may be silent for so long. It is also all the time that a TLS handshake gets."""
 OPEN_SLOTS = 64
 """Requests at the server at once, until the pacer knows better."""
 ORIGIN = "0.0.0.0 source 0.0.0.0 usesrc clientip"
@@ -72,7 +73,7 @@ def preamble(commands: int) -> Iterator[str]:
         "mode http",
         f"timeout http-request {HEADER_SECONDS}s",
         "timeout http-keep-alive 30s",
-        "timeout client 60s",
+        f"timeout client {SILENCE_SECONDS}s",
         "timeout connect 5s",
         "timeout queue 10s",
         "timeout server 10m",
@@ -86,11 +87,12 @@ def preamble(commands: int) -> Iterator[str]:
 def render(sites: Sequence[Site], plumbing: Plumbing) -> str:
     rules = [Rules(number, site, plumbing.share) for number, site in enumerate(sites)]
     lines = [*preamble(plumbing.commands)]
-    variables = [of(n) for n in range(len(sites)) for of in (until_variable, strain_variable)]
+    variables = [variable.of(number) for number in range(len(sites)) for variable in Variable]
     lines += _section("global", *(f"set-var {variable} int(0)" for variable in variables))
     lines += _table("sources", "ipv6", "1s", "conn_cur")
-    for name, key in (("strangers", "ipv6"), ("usual", "integer")):
-        lines += _table(name, key, f"{RATE_SECONDS}s", f"http_req_rate({RATE_SECONDS}s)")
+    expiry, rate = f"{RATE_SECONDS}s", f"http_req_rate({RATE_SECONDS}s)"
+    lines += _table("strangers", "ipv6", expiry, f"{rate},gpc0,gpc0_rate({HASTE_SECONDS}s)")
+    lines += _table("usual", "integer", expiry, rate)
     for number, site in enumerate(sites):
         lines += _backends(number, site, rules[number], plumbing)
     for index, (numbers, binds) in enumerate(_binds(sites, plumbing.share).items()):

@@ -10,11 +10,10 @@ from enum import Enum, auto
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from ipaddress import IPv4Address, IPv6Address
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from levee.gate.detour import Server
-
-Protocol = Literal["http", "tls"]
+from levee.gate.site import Protocol
 
 # Set aside as a dummy (RFC 7600) and for discarding (RFC 6666), so no host has them.
 SOURCES: list[IPv4Address | IPv6Address] = [IPv4Address("192.0.0.8"), IPv6Address("100::8")]

@@ -4,19 +4,20 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, TypeVar
 
 from levee.gate import probe_client
 from levee.gate.detour import Detour, Server
-from levee.gate.probe_client import Ending, Probing, Protocol, Reply
+from levee.gate.probe_client import Ending, Probing, Reply
+from levee.gate.probe_memory import SAVE_SECONDS, Known, Memory
 from levee.gate.probe_modes import Gauge, Load
+from levee.gate.site import Protocol
 from levee.state_dir import StateDir
-
-__all__ = ["Load", "Probed", "Probing", "Watch"]
 
 _INTERVAL_SECONDS = 0.5
 _HURRIED_SECONDS = 0.15
@@ -26,15 +27,13 @@ _THREADS = 64
 _LOST_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 600
 _RETRY_SECONDS = 30
-_SAVE_SECONDS = 60
-_MOST_SAVED = 4096
-_BASELINES = "baselines"
-_MICROSECONDS = 1e6
+_MOST_LOST = 1024
 _MOST_LOSSES = 5
 # How a proxy says that the application behind it cannot keep up.
 _OVERLOADED = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
 # Fewer in a row may be a limit on the probes' own rate.
 _TELLING_ERRORS = 4
+_RESPONSES = (Ending.ANSWERED, Ending.BROKEN)
 
 _T = TypeVar("_T")
 
@@ -47,6 +46,8 @@ class Probed:
 
     gauge: Gauge
     protocol: Protocol | None = None
+    is_presumed: bool = False
+    """Its protocol is from an earlier time."""
     last: Reply | None = None
     reached_at: float = 0
     has_served: bool = False
@@ -75,51 +76,60 @@ class Watch:
         """Whether a slow probe has a cause that the gate cannot help."""
         self._detour = detour
         self._services = services
-        self._state = state
-        self._saved = state.recall(_BASELINES)
-        self._probed: dict[Server, Probed] = {}
+        self._memory = Memory(state)
+        self._has_news = asyncio.Event()
+        self._probed: dict[str, dict[Server, Probed]] = {name: {} for name in services}
+        self._lost: dict[Server, Probed] = {}
         self._threads = ThreadPoolExecutor(_THREADS, "probe", detour.network.enter)
 
     async def run(self) -> None:
+        self._recall()
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._keep_saved())
                 self._tasks.create_task(self._count_older_requests())
                 while True:
-                    self._tasks.create_task(self._follow(await self._detour.learnt.get()))
+                    learnt = self._detour.learnt
+                    servers = [await learnt.get()]
+                    servers += [learnt.get_nowait() for _ in range(learnt.qsize())]
+                    await self._detour.write()
+                    for server in servers:
+                        self._tasks.create_task(self._follow(server))
         finally:
             self._threads.shutdown(wait=False, cancel_futures=True)
             self._save()
 
     def speaks(self, server: Server) -> Protocol | None:
-        return self._probed[server].protocol if server in self._probed else None
+        probed = self._probed[server.service].get(server)
+        return probed.protocol if probed else None
 
     def knocking(self, service: str) -> None:
         """Bots are still at it: the service's suspected servers stay so for some seconds more."""
-        for probed in self._of(service).values():
+        for probed in self._probed[service].values():
             probed.gauge.knock(time.monotonic())
 
     def doubt(self, service: str, address: str) -> None:
         log.warning("service %s: the gate looks for bots in the crowd on %s", service, address)
-        for server, probed in self._of(service).items():
+        for server, probed in self._probed[service].items():
             if probed.protocol and str(server.address) == address:
                 probed.gauge.doubt(time.monotonic())
+                self._has_news.set()
 
     def is_suspected(self, service: str) -> bool:
-        return any(probed.gauge.is_suspected for probed in self._of(service).values())
+        return any(probed.gauge.is_suspected for probed in self._probed[service].values())
 
-    def orders(self) -> dict[Server, float]:
+    def orders(self, service: str) -> dict[Server, float]:
         """Every port of each suspected address, with the grace of its older connections."""
         graces: dict[object, float] = {}
-        for server, probed in self._probed.items():
+        for server, probed in self._probed[service].items():
             if probed.gauge.is_suspected:
-                grace = 0 if probed.gauge.is_pressed else self._services[server.service].grace
-                graces[server[:2]] = min(grace, graces.get(server[:2], grace))
-        return {each: graces[each[:2]] for each in self._detour.servers if each[:2] in graces}
+                grace = 0 if probed.gauge.is_pressed else self._services[service].grace
+                graces[server.address] = min(grace, graces.get(server.address, grace))
+        return {s: graces[s.address] for s in self._detour.ways[service] if s.address in graces}
 
     def load(self, service: str) -> Load | None:
         """Of the server that is nearest to its upper threshold, or farthest past it."""
-        loads = (probed.gauge.load for probed in self._of(service).values() if probed.protocol)
+        loads = (probed.gauge.load for probed in self._probed[service].values() if probed.protocol)
         return max(loads, key=lambda load: load.seconds / load.attack, default=None)
 
     def details(self, service: str) -> list[dict[str, Any]]:
@@ -136,7 +146,7 @@ class Watch:
                     if probed.protocol
                 },
             }
-            for server, probed in self._of(service).items()
+            for server, probed in self._probed[service].items()
         ]
 
     @property
@@ -151,8 +161,8 @@ class Watch:
         if service in self._detour.crowded:
             return "it has too many servers, and some are not watched; gate a narrower prefix"
         statuses = []
-        for server, probed in self._of(service).items():
-            if probed.last and not probed.reached_at:
+        for server, probed in self._probed[service].items():
+            if probed.last and not (probed.reached_at or probed.protocol):
                 return (
                     f"{server.address} does not answer probes to port {server.port} from "
                     f"{self._services[service].source(server)}, so it is not watched; let it "
@@ -172,28 +182,39 @@ class Watch:
             )
         return None
 
-    def _of(self, service: str) -> dict[Server, Probed]:
-        return {each: probed for each, probed in self._probed.items() if each.service == service}
+    def _recall(self) -> None:
+        for server, way, protocol, is_suspected in self._memory.servers():
+            if self._detour.covers(server):
+                self._detour.learn(server, way)
+            if server in self._detour.ways.get(server.service, ()):
+                probed = Probed(self._gauge(server), protocol, is_presumed=True)
+                self._probed[server.service][server] = probed
+                if is_suspected:
+                    probed.gauge.doubt(time.monotonic())
 
     def _gauge(self, server: Server) -> Gauge:
         probing = self._services[server.service]
         thresholds = probing.normal_below, probing.attack_above
-        if (saved := self._saved.get(self._page(server), 0)) > 0:
-            return Gauge(*thresholds, saved / _MICROSECONDS, is_trusted=True)
+        if saved := self._memory.baseline(self._page(server)):
+            return Gauge(*thresholds, saved, is_trusted=True)
         alike = (
             probed.gauge.load.baseline
-            for other, probed in self._of(server.service).items()
+            for other, probed in self._probed[server.service].items()
             if other.port == server.port and probed.gauge.is_trusted
         )
         return Gauge(*thresholds, max(alike, default=None))
 
     async def _follow(self, server: Server) -> None:
         """Until the server is lost. It may then turn up elsewhere, in the mode that it had."""
-        probed = self._probed.setdefault(server, Probed(self._gauge(server)))
-        await self._detour.write()
-        await self._identify(server, probed)
-        probed.reached_at = time.monotonic()
-        while time.monotonic() < probed.reached_at + self._lost_after(probed):
+        watched = self._probed[server.service]
+        if server not in watched:
+            watched[server] = self._lost.pop(server, Probed(self._gauge(server)))
+        probed = watched[server]
+        found_at = time.monotonic()
+        while time.monotonic() < max(found_at, probed.reached_at) + self._lost_after(probed):
+            if probed.protocol is None:
+                await self._identify(server, probed)
+                found_at = time.monotonic()
             started, load = time.monotonic(), probed.gauge.load
             probe = self._tasks.create_task(self._probe(server, probed))
             await asyncio.wait([probe], timeout=load.normal)
@@ -203,14 +224,19 @@ class Watch:
         self._detour.forget(server)
         probed.losses += 1
         if probed.losses >= _MOST_LOSSES:  # It answers clients, so it must be shutting probes out.
-            self._probed.pop(server, None)
+            del watched[server]
+            return
         await asyncio.sleep(_LOST_SECONDS)
-        if server not in self._detour.servers:
-            self._probed.pop(server, None)
+        if server not in self._detour.ways[server.service] and server in watched:
+            del watched[server]
+            probed.gauge, probed.is_presumed = self._gauge(server), True
+            self._lost[server] = probed
+            if len(self._lost) > _MOST_LOST:
+                del self._lost[next(iter(self._lost))]
 
     @property
     def _interval(self) -> float:
-        return max(_INTERVAL_SECONDS, len(self._probed) / _PROBES_A_SECOND)
+        return max(_INTERVAL_SECONDS, sum(map(len, self._probed.values())) / _PROBES_A_SECOND)
 
     @property
     def _hurried(self) -> float:
@@ -223,17 +249,29 @@ class Watch:
         """What does not speak HTTP, such as SSH, is asked ever more rarely, to spare its log."""
         pause = _INTERVAL_SECONDS
         while probed.protocol is None:
-            probing, patience = self._services[server.service], probed.gauge.patience
-            probed.protocol, reply = await self._call(
-                probe_client.identify, server, probing, patience
-            )
-            self._note(server, probed, reply)
+            probed.protocol, reply = await self._ask_protocol(server, probed)
             if probed.protocol is None:
                 if reply.ending is Ending.BROKEN:
                     pause = min(8 * pause, _LONGEST_PAUSE_SECONDS)
                 else:
                     pause = min(1.2 * pause, _RETRY_SECONDS)
                 await asyncio.sleep(max(pause, self._interval))
+        self._has_news.set()
+
+    async def _verify(self, server: Server, probed: Probed) -> None:
+        """Only a server that responds can show that it now speaks something else."""
+        probed.is_presumed = False
+        protocol, reply = await self._ask_protocol(server, probed)
+        if reply.ending not in _RESPONSES:
+            probed.is_presumed = True
+        elif protocol != probed.protocol and (protocol or not probed.has_served):
+            probed.protocol, probed.gauge = protocol, self._gauge(server)
+
+    async def _ask_protocol(self, server: Server, probed: Probed) -> tuple[Protocol | None, Reply]:
+        probing, patience = self._services[server.service], probed.gauge.patience
+        protocol, reply = await self._call(probe_client.identify, server, probing, patience)
+        self._note(server, probed, reply)
+        return protocol, reply
 
     async def _probe(self, server: Server, probed: Probed) -> None:
         gauge, sent_at = probed.gauge, time.monotonic()
@@ -245,12 +283,15 @@ class Watch:
             gauge.patience,
         )
         self._note(server, probed, reply)
+        if probed.is_presumed and reply.ending in _RESPONSES:
+            self._tasks.create_task(self._verify(server, probed))
         if (seconds := probed.weigh(reply)) is None:
             return
         was_suspected = gauge.is_suspected
         is_excused = self.excuses(server.service, sent_at)
         gauge.sample(seconds, time.monotonic(), is_excused=is_excused)
         if gauge.is_suspected != was_suspected:
+            self._has_news.set()
             log.warning(
                 "service %s: %s port %d is %s, at %.0f ms against a baseline of %.0f ms",
                 *server,
@@ -273,29 +314,33 @@ class Watch:
         counts: dict[str, int | None] = {}
         while True:
             await asyncio.sleep(_COUNT_SECONDS)
-            stuck = {each.service for each, probed in self._probed.items() if probed.gauge.is_stuck}
+            stuck = {server.service for server, probed in self._all() if probed.gauge.is_stuck}
             before = counts
             counts = {name: await self._detour.count(name, ["older_request"]) for name in stuck}
             for name, count in counts.items():
                 if count is not None and (earlier := before.get(name)) is not None:
-                    for probed in self._of(name).values():
+                    for probed in self._probed[name].values():
                         probed.gauge.bear(max(0, count - earlier), time.monotonic())
 
     async def _keep_saved(self) -> None:
         while True:
-            await asyncio.sleep(_SAVE_SECONDS)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_news.wait(), SAVE_SECONDS)
+            self._has_news.clear()
             self._save()
+            await asyncio.sleep(self._interval / 2)
 
     def _save(self) -> None:
-        """So that a restart during an attack does not take it for the baseline."""
-        fresh = {
-            self._page(server): round(probed.gauge.load.baseline * _MICROSECONDS)
-            for server, probed in self._probed.items()
-            if probed.gauge.is_trusted
-        }
-        if fresh:
-            self._saved = dict(list((self._saved | fresh).items())[-_MOST_SAVED:])
-            self._state.remember(_BASELINES, self._saved)
+        baselines, servers = {}, []
+        for server, probed in self._all():
+            if probed.gauge.is_trusted:
+                baselines[self._page(server)] = probed.gauge.load.baseline
+            if probed.protocol and (way := self._detour.ways[server.service].get(server)):
+                servers.append(Known(server, way, probed.protocol, probed.gauge.is_suspected))
+        self._memory.save(baselines, servers)
+
+    def _all(self) -> Iterator[tuple[Server, Probed]]:
+        return (each for watched in self._probed.values() for each in watched.items())
 
     def _page(self, server: Server) -> str:
         """A baseline holds only for the page that it was measured on."""

@@ -5,6 +5,7 @@ A valid pass is tracked as sc0. Every rule costs each request, so pass holders l
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from enum import StrEnum, auto
 from urllib.parse import quote
 
 from levee.gate import methods, pages, tokens
@@ -34,6 +35,7 @@ _LONG_QUEUE, _HOPELESS_RANK = 1000, 90
 _LIMITED = "holder guarded !exempt_client"
 _LONGEST_DESTINATION = 2000
 _ANSWER_SECONDS = 10
+_BODY_SECONDS = 60
 _LONGEST_ANSWER = 14_000
 """Just short of a full buffer, at which HAProxy stops waiting for the rest."""
 # A server may resolve these to a path that is not exempt.
@@ -42,14 +44,18 @@ _SIDE_STEPS = r"(\.|%2e){2}|%2f|%5c|%25|%00|\x5c"
 _CHALLENGE, _DESTINATION = "\0challenge\0", "\0destination\0"
 
 
-def until_variable(number: int) -> str:
-    """Holds the time until which a site's visitors are challenged."""
-    return f"proc.until{number}"
+class Variable(StrEnum):
+    """What the controller tells the rules of each site."""
 
+    UNTIL = auto()
+    """The time until which its visitors are challenged."""
+    STRAINED = auto()
+    """1 while its server has been short of capacity lately."""
+    LENIENT = auto()
+    """1 while clients that cannot answer a challenge get the capacity that is left."""
 
-def strain_variable(number: int) -> str:
-    """Holds 1 while a site's server has been short of capacity lately."""
-    return f"proc.strained{number}"
+    def of(self, number: int) -> str:
+        return f"proc.{self}{number}"
 
 
 def origins(site: Site, *, narrow: bool) -> dict[Protocol, str]:
@@ -83,8 +89,7 @@ class Rules:
     def for_steered(self) -> Iterator[str]:
         """For a backend whose servers are `clerk` and the site's own."""
         yield from self._conditions("ssl_fc")
-        # HAProxy 2.6 lets a NUL through, at which a server might take a header to end.
-        yield r"http-request deny deny_status 400 if { req.hdrs -m reg '\x00' }"
+        yield from self._scrub()
         yield from self._find_client("src")
         yield from self._find_pass()
         yield from self._vouch()
@@ -92,7 +97,10 @@ class Rules:
         yield "http-request del-header upgrade if { req.hdr(upgrade) -m beg -i h2 }"
         if self._method.scheme:
             yield "http-request del-header authorization if holder answering"
-        yield f"acl strained var({strain_variable(self._number)}) -m int 1"
+        # A body that drips takes no place at the server until it is whole, or fills a buffer.
+        yield "acl announces_body req.hdr_val(content-length) gt 0"
+        yield f"http-request wait-for-body time {_BODY_SECONDS}s if announces_body holder"
+        yield f"acl strained var({Variable.STRAINED.of(self._number)}) -m int 1"
         yield "acl crowded queue gt 0"
         yield "http-request allow if holder guarded !own_path !greedy !strained !crowded"
         yield from self._tell_pages()
@@ -105,6 +113,8 @@ class Rules:
         yield from self._rank_stranger("own_path || answering || exempt_path")
         yield from self._shed("exempt_path")
         yield from self._excuse("allow", "!own_path")
+        if self._site.service.admission:
+            yield from self._spare()
         yield from self._challenge()
         for narrow in (True, False):
             for protocol, name in origins(self._site, narrow=narrow).items():
@@ -132,12 +142,14 @@ class Rules:
     def _conditions(self, secure: str) -> Iterator[str]:
         gate = self._gate
         yield f"acl secure {secure}"
-        yield f"acl guarded date,sub({until_variable(self._number)}) lt 0"
+        yield f"acl guarded date,sub({Variable.UNTIL.of(self._number)}) lt 0"
         yield f"acl own_path path_beg {pages.PREFIX}"
         for name, paths in (("exempt_path", gate.exempt_paths), ("usual_path", _USUAL_PATHS)):
             yield f"acl {name} path_reg {listed(map(path_pattern, paths), self._share)}"
         yield f"acl side_step path_reg -i '{_SIDE_STEPS}'"
         yield f"acl exempt_client {self._client} -m ip {listed(gate.exempt_addresses, self._share)}"
+        yield "acl reads method GET HEAD"
+        yield "acl whole internal.htx.has_eom -m bool"
         yield f"acl holder sc0_http_req_cnt,mul(txn.cost) le {gate.pass_requests}"
         yield f"acl greedy sc0_trackers gt {gate.pass_outstanding}"
         yield f"acl greedy sc0_http_req_rate gt {gate.pass_rate * RATE_SECONDS}"
@@ -146,6 +158,16 @@ class Rules:
             yield f"acl answering req.fhdr(authorization) -m reg -i '{ours}'"
         else:
             yield "acl answering always_false"
+
+    def _scrub(self) -> Iterator[str]:
+        """What HAProxy 2.6's parser lets through."""
+        # A server might take a header to end at a NUL.
+        yield r"http-request deny deny_status 400 if { req.hdrs -m reg '\x00' }"
+        # It drops a Content-Length beside chunks, but still expects those bytes after the last.
+        yield "acl chunked req.hdr_cnt(transfer-encoding) gt 0"
+        yield "acl measured req.body_len,set-var(txn.length) -m found"
+        yield "acl expects_more req.body_size,sub(txn.length) gt 0"
+        yield "http-request deny deny_status 400 if chunked whole measured expects_more"
 
     def _find_client(self, peer: str) -> Iterator[str]:
         if self._forwarded:
@@ -243,10 +265,23 @@ class Rules:
     def _excuse(self, action: str, condition: str) -> Iterator[str]:
         for reason in ("!guarded", "exempt_client", "exempt_path !side_step"):
             yield f"http-request {action} if {reason} {condition}"
-        usual = f"usual_path !side_step {condition}"
+        usual = f"usual_path !side_step whole {condition}"
         yield f"http-request track-sc1 int({self._number}) table usual if {usual}"
         few = f"{{ sc1_http_req_rate le {_USUAL_PER_SECOND * RATE_SECONDS} }}"
         yield f"http-request {action} if {usual} {few}"
+
+    def _spare(self) -> Iterator[str]:
+        """Those who cannot answer get in while nobody has to wait, as admission would let them."""
+        yield f"acl lenient var({Variable.LENIENT.of(self._number)}) -m int 1"
+        unable = "lenient !crowded !own_path !answering !usual_path"
+        for reason in ("!navigates", "!reads"):
+            yield f"http-request set-var(txn.unable) bool(1) if {unable} {reason}"
+        yield "acl unable var(txn.unable) -m found"
+        yield from self._rank_stranger("unable")
+        yield f"acl modest sc1_gpc0_rate lt {_HASTY_PAGES}"
+        yield f"http-request wait-for-body time {_ANSWER_SECONDS}s if unable modest !whole"
+        yield "acl counted sc1_inc_gpc0 -m found"
+        yield "http-request allow if unable modest whole counted"
 
     def _rank_stranger(self, condition: str) -> Iterator[str]:
         yield f"http-request track-sc1 {self._network} table strangers if {condition}"
@@ -256,7 +291,6 @@ class Rules:
     def _challenge(self) -> Iterator[str]:
         yield "http-request set-log-level info"
         yield f"acl for_clerk var(txn.event) -m str {Event.ATTEMPT}"
-        yield "acl reads method GET HEAD"
         yield f"http-request set-var(txn.event) str({Event.PAGE})"
         yield f"http-request set-var(txn.event) str({Event.PART}) if !page"
         yield f"http-request set-var(txn.event) str({Event.ATTEMPT}) if own_path || answering"

@@ -1,6 +1,7 @@
 """Carries out the decisions for one service, and reports on it."""
 
 import time
+from collections.abc import Collection
 
 from levee.defence import Finding, Post
 from levee.gate.blacklist import Blacklist
@@ -8,7 +9,8 @@ from levee.gate.detour import Detour, Server
 from levee.gate.engine import Engine, Traffic
 from levee.gate.events import Tally
 from levee.gate.pacer import Pacer
-from levee.gate.probes import Load, Watch
+from levee.gate.probe_modes import Load
+from levee.gate.probes import Watch
 from levee.gate.relief import PERIOD_SECONDS, Outlook, Period, Relief
 from levee.gate.site import Site
 
@@ -29,13 +31,13 @@ class Sentry:
         self._connections: int | None = None
         self._reviewed_at = time.monotonic()
         self._guarded = False
+        self._tally = Tally()
         self.begin_anew(site)
 
     def begin_anew(self, site: Site) -> None:
         """A new engine counts from zero, and may have other settings."""
         self._site = site
         self._blacklist.follow(site)
-        self._tally = Tally()
         self._traffic = self._reviewed = Traffic()
         self._pacer = Pacer()
 
@@ -47,12 +49,17 @@ class Sentry:
     def guards(self) -> bool:
         return self.wants_guard and self._site.service.mode != "observe"
 
+    @property
+    def is_lenient(self) -> bool:
+        """Until it finds bots, the gate refuses no more of a crowd than admission would."""
+        return not (self._site.gate.always or self._tally.botnet or self._blacklist.standing)
+
     def orders(self) -> dict[Server, float]:
         """The servers to steer: only those that are known to speak what HAProxy expects."""
         gate = self._site.gate
         wanted = dict.fromkeys(self._servers if gate.always else (), gate.grace)
-        wanted |= self._watch.orders()
-        return {s: wanted[s] for s in self._servers if s in wanted and self._is_served(s)}
+        wanted |= self._watch.orders(self._name)
+        return {server: grace for server, grace in wanted.items() if self._is_served(server)}
 
     def confer(self) -> None:
         """With admission."""
@@ -121,8 +128,8 @@ class Sentry:
         return [f"service {self._name}: {warning}" for warning in sorted(found)]
 
     @property
-    def _servers(self) -> list[Server]:
-        return [server for server in self._detour.servers if server.service == self._name]
+    def _servers(self) -> Collection[Server]:
+        return self._detour.ways[self._name]
 
     def _is_served(self, server: Server) -> bool:
         return self._site.ports.get(server.port, "nothing") == self._watch.speaks(server)

@@ -1,9 +1,8 @@
 """Engines that follow one another. One that is relieved finishes the requests that it has."""
 
 import asyncio
-import signal
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from levee.gate import engine
@@ -48,7 +47,4 @@ class Shifts:
 
 async def _wind_down(old: Engine, stack: AsyncExitStack) -> None:
     async with stack:
-        with suppress(ProcessLookupError):
-            old.haproxy.send_signal(signal.SIGUSR1)
-            old.clerk.kill()
-        await old.haproxy.communicate()
+        await old.wind_down()

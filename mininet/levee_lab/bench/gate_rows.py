@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from levee.gate import engine, haproxy_config
+from levee.gate import haproxy_config, processes
 from levee.gate.filters import SATURATED, CountingFilter
 from levee_lab import website, yard
 from levee_lab.bench.results import (
@@ -109,7 +109,7 @@ def memory(sites: Sites) -> Iterator[Result]:
     with ExitStack() as stack:
         host, gate = _gate(sites, stack, {"proxies": "192.0.2.0/24"})
         script, cores = _script(sites, _EACH_FROM_ITS_OWN), sorted(os.sched_getaffinity(0))
-        processes = [psutil.Process(p.pid) for p in (gate.engine.haproxy, gate.engine.clerk)]
+        watched = [psutil.Process(p.pid) for p in (gate.engine.haproxy, gate.engine.clerk)]
         sent, deadline = 0, time.monotonic() + _LONGEST_RUN_SECONDS
 
         def megabytes_after(challenges: int) -> float:
@@ -119,7 +119,7 @@ def memory(sites: Sites) -> Iterator[Result]:
                     raise WrongOutcomeError(f"only {gate.tallies[0].challenges} were challenged")
                 sent += _wrk(host, script, yard.ADDRESS, [str(sent)], cores).requests
                 sent += 2 * _CONNECTIONS  # Those that were under way when it stopped.
-            return float(sum(process.memory_info().rss for process in processes)) / 1e6
+            return float(sum(process.memory_info().rss for process in watched)) / 1e6
 
         before = megabytes_after(_WARM_UP_ADDRESSES)
         after = megabytes_after(gate.tallies[0].challenges + _ADDRESSES)
@@ -171,7 +171,7 @@ def _bare_engine(sites: Sites, stack: ExitStack, host: Host) -> int:
     config = os.memfd_create("bare")
     stack.callback(os.close, config)
     os.write(config, "".join(f"{line}\n" for line in lines).encode())
-    command = (*engine.UNPRIVILEGED, engine.program(), "-f", f"/proc/self/fd/{config}")
+    command = (*processes.UNPRIVILEGED, processes.program(), "-f", f"/proc/self/fd/{config}")
     shared = (commands.fileno(), config)
     haproxy = stack.enter_context(host.running(*command, pass_fds=shared))
     wait_until(lambda: host.run("ss", "-Hlnt", "src", _BARE_ADDRESS), "the bare engine")
