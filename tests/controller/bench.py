@@ -166,7 +166,8 @@ class Bench:
             self.bmv2.address if self.bmv2 else f"unix:{self.state}/p4runtime.sock"
         )
         print(json.dumps([address, name]), file=self._peek.stdin, flush=True)
-        assert (rows := self._peek.stdout.readline()), self._peek.stderr.read()
+        rows = self._peek.stdout.readline()
+        assert rows, self._peek.stderr.read()
         return {tuple(key): arguments for key, arguments in json.loads(rows)}
 
     @cached_property
