@@ -78,7 +78,7 @@ def _rows(
     for _ in range(sites.settings.rounds(3)):
         idle.append(_round([site.process.pid], traffic, None)[0])
         began = time.monotonic()
-        with _viewing(site) as (pid, drain):
+        with viewing(site) as (pid, drain):
             firsts.append(time.monotonic() - began)
             shares = _round([site.process.pid, pid], lambda: (traffic(), drain()), site)
         busy.append(shares[0])
@@ -107,7 +107,7 @@ def _round(pids: list[int], beat: Callable[[], object], scraped: Site | None) ->
     for count in range(round(_ROUND_SECONDS / _BEAT_SECONDS)):
         beat()
         if scraped and count * _BEAT_SECONDS % _SCRAPE_SECONDS == 0:
-            _scrape(scraped)
+            scrape(scraped)
         time.sleep(max(0, began + (count + 1) * _BEAT_SECONDS - time.monotonic()))
     seconds = time.monotonic() - began
     return [
@@ -120,18 +120,19 @@ def _cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def _scrape(site: Site) -> None:
+def scrape(site: Site) -> bytes:
     with (
         site.network.switch.entered(),
         closing(HTTPConnection("127.0.0.1", Metrics().port)) as line,
     ):
         line.request("GET", "/metrics")
-        if b"levee_protected 1.0" not in line.getresponse().read():
+        if b"levee_protected 1.0" not in (page := line.getresponse().read()):
             raise WrongOutcomeError("the metrics do not report protection")
+    return page
 
 
 @contextmanager
-def _viewing(site: Site) -> Iterator[tuple[int, Callable[[], bytes]]]:
+def viewing(site: Site) -> Iterator[tuple[int, Callable[[], bytes]]]:
     """Entered at top's first screen. Gives its process, and what empties its terminal."""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (40, 120))
