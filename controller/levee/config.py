@@ -1,8 +1,8 @@
 """What a config file may say. `levee.config_file` loads it and words the errors."""
 
 import re
-from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
@@ -282,16 +282,27 @@ class Common(Table):
             raise ValueError(f"service: too many; merge some, to at most {MAX_SERVICES}")
         if twice := _repeated(service.name for service in self.service):
             raise ValueError(f"service: two have the name {twice[0]!r}; rename one")
-        for index, service in enumerate(self.service):
-            for earlier in self.service[:index]:
-                addresses = set(service.address).intersection(earlier.address)
-                if addresses and (ports := set(service.ports).intersection(earlier.ports)):
-                    raise ValueError(
-                        f"service: {earlier.name!r} and {service.name!r} both have address "
-                        f"{prefixes.show(addresses.pop())} and port {min(ports)}; "
-                        "remove it from the ports of one"
-                    )
+        _refuse_shared_ports(self.service)
         return self
+
+
+def _refuse_shared_ports(services: Sequence[Service]) -> None:
+    sharing: defaultdict[prefixes.Prefix, list[int]] = defaultdict(list)
+    for index, service in enumerate(services):
+        for address in dict.fromkeys(service.address):
+            sharing[address].append(index)
+    # Addresses that have the same services need one look between them.
+    groups = {tuple(group): address for address, group in sharing.items() if len(group) > 1}
+    for group, address in groups.items():
+        owners: dict[int, str] = {}
+        for service in (services[index] for index in group):
+            if ports := owners.keys() & service.ports:
+                raise ValueError(
+                    f"service: {owners[min(ports)]!r} and {service.name!r} both have address "
+                    f"{prefixes.show(address)} and port {min(ports)}; "
+                    "remove it from the ports of one"
+                )
+            owners |= dict.fromkeys(service.ports, service.name)
 
 
 class BuiltInConfig(Common):
