@@ -13,9 +13,9 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperGroup
 
-from levee import durations, examples, setup_cli
+from levee import examples, setup_cli
 from levee.agent import commands as agent_commands
-from levee.cli_options import DEFAULT_CONFIG, Json, log_to_stderr
+from levee.cli_options import DEFAULT_CONFIG, Json, log_to_stderr, seconds_in
 from levee.control_client import NotRunningError, ask
 from levee.errors import LeveeError
 from levee.gate import commands as gate_commands
@@ -87,10 +87,7 @@ def stop(
     timeout: Annotated[str, typer.Option(metavar="TIME", help="The longest drain.")] = "5m",
 ) -> None:
     """Take Levee off the wire, whether or not its controller runs."""
-    try:
-        patience = durations.parse(timeout)
-    except ValueError as error:
-        raise LeveeError(f"--timeout: {error}") from None
+    patience = seconds_in("--timeout", timeout)
     seconds = patience if drain else None
     try:
         ask(StateDir.find(context.obj), "stop", drain=seconds)
@@ -133,8 +130,9 @@ def status(context: typer.Context, as_json: Json = False) -> None:
         report = {
             "running": False,
             "protected": False,
+            "standing_by": False,
             "problems": [str(error)],
-            "warnings": ["a data plane that was never stopped is still on the wire"],
+            "warnings": ["the data plane may still be on the wire; `levee stop` takes it off"],
             "services": [],
             "switches": [],
         }

@@ -126,7 +126,7 @@ class Controller:
                 self._arbiter.run(),
                 self._desk.run(),
                 self._desk.logins.run(),
-                self._readiness.announce(self._awaited),
+                self._readiness.announce(self._progress),
                 self._reload_on_hangup(),
                 *(steward.run() for steward in self._stewards),
             )
@@ -153,7 +153,7 @@ class Controller:
                 return await self._reload()
             case "stop":
                 return await self._stop(request["drain"], tell)
-            case name if name in defences.NAMES:
+            case name if name in defences.MODULES:
                 return await self._defences.handle(name, request, tell)
             case other:
                 raise LeveeError(f"this controller does not know {other!r}; restart `levee run`")
@@ -176,12 +176,9 @@ class Controller:
         troubles = [each.trouble for each in self._stewards if each.session]
         return set(troubles) == {standby.STANDING_BY}
 
-    async def _awaited(self) -> list[str]:
-        """What a start waits for. Not for agents, whose servers may themselves wait for Levee."""
-        if self._is_standing_by and self._succession.is_following:
-            return []
-        problems = (await self._status())["problems"]
-        return [problem for problem in problems if not problem.startswith("agent: ")]
+    def _progress(self) -> systemd.Progress:
+        is_following = self._is_standing_by and self._succession.is_following
+        return status.progress(self._stewards, self._defences.reports(), is_following)
 
     async def _reload_on_hangup(self) -> None:
         while True:

@@ -16,6 +16,9 @@ from levee.switch.deployment import Site
 from levee.switch.keys import Clock
 from levee.switch.steward import Steward
 
+STARTING = "is starting"
+"""The one problem that a start under systemd waits for. It must end, in success or failure."""
+
 
 @dataclass(frozen=True)
 class Link:

@@ -6,23 +6,21 @@ from importlib import import_module
 from typing import Any
 
 from levee import config
-from levee.defence import Adaptable, Defence, Post, Report
+from levee.defence import STARTING, Adaptable, Defence, Post, Report
 from levee.errors import LeveeError
 from levee.stopping import Tell
 
 # Each is imported only when it is wanted, which keeps a start quick and small.
-_PACKAGES = {
-    "feeds": "feeds",
-    "floods": "floods",
-    "gate": "gate",
-    "admission": "crowds",
-    "agent": "agent",
-    "offload": "offload",
-    "watch": "watch",
+MODULES = {
+    "feeds": "levee.feeds.defence",
+    "floods": "levee.floods.defence",
+    "gate": "levee.gate.defence",
+    "admission": "levee.crowds.defence",
+    "agent": "levee.agent.defence",
+    "offload": "levee.offload.defence",
+    "watch": "levee.watch.defence",
 }
-NAMES = tuple(_PACKAGES)
 _RETRY_SECONDS = 1
-_STARTING = "is starting"
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +39,7 @@ def _settings(name: str, settings: config.Config) -> object:
 
 def _failed(name: str, why: str) -> Report:
     if name == "watch":  # Protection does not depend on it.
-        return Report(warnings=[] if why == _STARTING else [why])
+        return Report(warnings=[] if why == STARTING else [why])
     return Report(problems=[why])
 
 
@@ -62,7 +60,7 @@ class Defences:
                 await self._end(name)
 
     async def reconfigure(self) -> None:
-        for name in NAMES:
+        for name in MODULES:
             settings = _settings(name, self._post.config())
             if settings == self._made_for.get(name):
                 continue
@@ -73,7 +71,7 @@ class Defences:
                 await self._end(name)
                 self._made_for[name] = settings
                 if settings:
-                    self._failures[name] = _STARTING
+                    self._failures[name] = STARTING
                     self._tasks[name] = asyncio.create_task(self._keep(name))
 
     def reports(self) -> dict[str, Report]:
@@ -101,7 +99,7 @@ class Defences:
             await steward.settled.wait()
         while True:
             try:
-                defence = import_module(f"levee.{_PACKAGES[name]}.defence").make(self._post)
+                defence = import_module(MODULES[name]).make(self._post)
                 self._running[name] = defence
                 await defence.run()
             except Exception as error:

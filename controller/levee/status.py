@@ -9,13 +9,15 @@ from typing import Any
 
 from levee import config
 from levee.addresses import prefixes
-from levee.defence import Report
+from levee.defence import STARTING, Report
 from levee.errors import LeveeError
 from levee.p4runtime import tables
 from levee.store.handle import Lists
 from levee.switch import activity, services
 from levee.switch.activity import Counts
+from levee.switch.standby import STANDING_BY
 from levee.switch.steward import Steward
+from levee.systemd import Progress
 
 _ANSWER_SECONDS = 3
 
@@ -42,9 +44,9 @@ async def report(
     readings = await asyncio.gather(*map(_read, stewards))
     described = [_describe_service(service, readings) for service in settings.service]
     problems = [f"switch {r.steward.site.name}: {fault}" for r in readings for fault in r.faults]
+    problems += _problems(defences)
     warnings = [*notes, *settings.warnings, *filter(None, [lists.problem])]
     for name, defence in defences.items():
-        problems += (f"{name}: {problem}" for problem in defence.problems)
         warnings += (f"{name}: {warning}" for warning in defence.warnings)
     for service in described:
         service["defences"] = {
@@ -64,6 +66,7 @@ async def report(
     return {
         "running": True,
         "protected": not problems,
+        "standing_by": all(each.session and each.trouble == STANDING_BY for each in stewards),
         "problems": problems,
         "warnings": warnings,
         "services": described,
@@ -77,11 +80,37 @@ async def report(
     }
 
 
+def progress(
+    stewards: Sequence[Steward], defences: Mapping[str, Report], is_standby: bool
+) -> Progress:
+    """How far a start has come, without asking the switches.
+
+    It does not wait for what has failed. systemd would give up and start Levee again, which
+    mends nothing, and interrupts what works.
+    """
+    unready = [each for each in stewards if not each.ready]
+    is_up = (
+        len(unready) < len(stewards)
+        and all(each.settled.is_set() and not each.session for each in unready)
+        and not any(STARTING in each.problems for each in defences.values())
+    )
+    problems = [f"switch {each.site.name}: {_hindrance(each)}" for each in unready]
+    return Progress(is_up or is_standby, [*problems, *_problems(defences)])
+
+
+def _hindrance(steward: Steward) -> str:
+    return steward.trouble or "loading the lists"
+
+
+def _problems(defences: Mapping[str, Report]) -> list[str]:
+    return [f"{name}: {problem}" for name, each in defences.items() for problem in each.problems]
+
+
 async def _read(steward: Steward) -> _Reading:
     reading = _Reading(steward)
     session = steward.session
     if session is None or not steward.ready:
-        reading.faults.append(steward.trouble or "loading the lists")
+        reading.faults.append(_hindrance(steward))
         return reading
     try:
         async with asyncio.timeout(_ANSWER_SECONDS), steward.configuring:

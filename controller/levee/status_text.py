@@ -1,18 +1,26 @@
 """`levee status` for people."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
 
+def headline(status: Mapping[str, Any]) -> tuple[str, str]:
+    """Words and their style."""
+    if status["protected"]:
+        return "Protected", "bold green"
+    if status.get("standing_by"):
+        return "Standing by", "bold yellow"
+    return "Not protected as configured", "bold red"
+
+
 def show(status: dict[str, Any]) -> None:
     # Names come from the config, so nothing here may be read as markup.
     console = Console(markup=False, emoji=False, highlight=False)
-    if status["protected"]:
-        console.print("Protected", style="bold green")
-    else:
-        console.print("Not protected as configured", style="bold red")
+    words, style = headline(status)
+    console.print(words, style=style)
     for problem in status["problems"]:
         console.print(f"  {problem}", style="red", soft_wrap=True)
     if status["services"]:

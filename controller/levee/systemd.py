@@ -5,7 +5,8 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
@@ -15,7 +16,9 @@ from levee.text import is_one_line, printable
 
 UNIT = "levee.service"
 
-_LOOK_SECONDS = 0.2
+_LOOK_SECONDS = 0.1
+_REVIEW_SECONDS = 5
+_LONGEST_STATUS = 1000  # systemd ignores a whole message of over 4 kB.
 _TEMPORARY = ("/tmp", "/var/tmp")
 
 log = logging.getLogger(__name__)
@@ -41,20 +44,27 @@ def _word(path: Path) -> str:
     return f'"{escaped}"'
 
 
+@dataclass(frozen=True)
+class Progress:
+    is_up: bool
+    problems: Sequence[str]
+
+
 class Readiness:
     def __init__(self) -> None:
         # Taken out of the environment, since no child may speak for the service.
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
 
-    async def announce(self, awaited: Callable[[], Awaitable[list[str]]]) -> None:
-        """Says what it waits for, then that it is ready. It never returns."""
-        said = None
-        while self._address and (problems := await awaited()):
-            if problems != said:
-                self._send(f"STATUS={printable('; '.join(said := problems))}")
-            await asyncio.sleep(_LOOK_SECONDS)
-        if self._address:
-            self._send("READY=1\nSTATUS=")
+    async def announce(self, look: Callable[[], Progress]) -> None:
+        """Says when Levee is up, and keeps what is amiss in `systemctl status`. Never returns."""
+        said, is_up = None, False
+        while self._address:
+            progress = look()
+            is_up |= progress.is_up
+            status = printable("; ".join(progress.problems))[:_LONGEST_STATUS]
+            if (message := "READY=1\n" * is_up + f"STATUS={status}") != said:
+                self._send(said := message)
+            await asyncio.sleep(_REVIEW_SECONDS if is_up else _LOOK_SECONDS)
         await asyncio.Future()
 
     def _send(self, message: str) -> None:

@@ -1,15 +1,18 @@
 """`levee init`, `check` and `unit`."""
 
+import asyncio
 import re
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from levee import changes, config_file, first_config, survey, systemd
+from levee import changes, config_file, first_config, status, survey, systemd
+from levee.defence import STARTING, Report
 from levee.errors import LeveeError
 from levee_lab import plan
 from levee_lab.network import SERVER_INTERFACE, Network
@@ -98,3 +101,50 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
 
 def test_a_unit_is_not_blind_to_a_config_in_tmp():
     assert "PrivateTmp" not in systemd.unit(Path("/tmp/levee.toml"), Path("/var/lib/levee"))
+
+
+def steward(state):
+    settled = asyncio.Event()
+    if state != "connecting":
+        settled.set()
+    return SimpleNamespace(
+        site=SimpleNamespace(name="edge"),
+        ready=state == "ready",
+        session=state in ("ready", "loading") or None,
+        trouble=state if state in ("connecting", "refused") else None,
+        settled=settled,
+    )
+
+
+@pytest.mark.parametrize(
+    ("switches", "gate", "is_up"),
+    [
+        (["ready"], [], True),
+        (["ready"], [STARTING], False),
+        (["ready"], ["HAProxy did not start"], True),
+        (["ready", "connecting"], [], False),
+        (["ready", "loading"], [], False),
+        (["ready", "refused"], [], True),
+        (["refused"], [], False),
+    ],
+)
+def test_a_start_waits_for_what_is_under_way_and_names_what_failed(switches, gate, is_up):
+    stewards = [*map(steward, switches)]
+    progress = status.progress(stewards, {"gate": Report(problems=gate)}, is_standby=False)
+    assert progress.is_up == is_up
+    assert len(progress.problems) == len(gate) + len(switches) - switches.count("ready")
+
+
+def test_systemd_hears_each_change_once_and_is_never_told_to_wait_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTIFY_SOCKET", str(tmp_path / "notify"))
+    monkeypatch.setattr(systemd, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(systemd, "_REVIEW_SECONDS", 0)
+    looks = [(False, ["a"]), (False, ["a"]), (True, ["b\nREADY=0", "c" * 9999]), (False, [])]
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as line:
+        line.bind(str(tmp_path / "notify"))
+        with pytest.raises(IndexError):
+            asyncio.run(systemd.Readiness().announce(lambda: systemd.Progress(*looks.pop(0))))
+        waiting, ready, later = (line.recv(4096) for _ in range(3))
+    assert (waiting, later) == (b"STATUS=a", b"READY=1\nSTATUS=")
+    assert ready.startswith(b"READY=1\nSTATUS=b\\nREADY=0; c")
+    assert len(ready) < 4096

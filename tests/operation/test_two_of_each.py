@@ -48,7 +48,8 @@ class Controller(Bench):
 
     def wait_until_standing_by(self):
         def stands_by(status):
-            return ["stands by" in each for each in status["problems"]] == [True, True]
+            said = ["stands by" in each for each in status["problems"]]
+            return said == [True, True] and status["standing_by"]
 
         self.wait_for(stands_by, "it to stand by")
 
@@ -156,6 +157,7 @@ def test_a_standby_waits_and_then_takes_over_all_that_was_in_force(pair):
     second.process.send_signal(signal.SIGCONT)
     second.wait_until_standing_by()
     assert first.ask("status")["protected"]
+    assert not first.ask("status")["standing_by"]
     assert first.why(ONE)["verdict"] == "none"
     for address in pair.addresses:
         assert first.table("keys", address) == keys

@@ -114,6 +114,9 @@ def test_each_alert_fires_for_its_cause_and_only_then(tmp_path):
     assert rules.read_text().count("- alert:") == len(causes)
     steady = [
         {"series": 'levee_service_info{service="mail", mode="observe"}', "values": "1x41"},
+        {"series": "levee_standing_by", "values": "0x41"},
+        {"series": 'levee_protected{instance="standby"}', "values": "0x41"},
+        {"series": 'levee_standing_by{instance="standby"}', "values": "1x41"},
         {"series": 'levee_table_capacity{table="bans"}', "values": "100x41"},
     ]
     firing = 'count by (alertname) (ALERTS{alertstate="firing"})'

@@ -9,10 +9,8 @@ from typing import Annotated
 
 import typer
 
-from levee import durations
-from levee.cli_options import Json
+from levee.cli_options import Json, seconds_in
 from levee.control_client import ask
-from levee.errors import LeveeError
 from levee.state_dir import StateDir
 
 app = typer.Typer()
@@ -21,13 +19,6 @@ app = typer.Typer()
 class Asset(StrEnum):
     alerts = "alerts"
     dashboard = "dashboard"
-
-
-def _seconds(option: str, typed: str) -> float:
-    try:
-        return durations.parse(typed)
-    except ValueError as error:
-        raise LeveeError(f"{option}: {error}") from None
 
 
 @app.command()
@@ -40,7 +31,7 @@ def top(
     """Watch each service's state, rates, top talkers, tables and decisions, live."""
     from levee.watch import top as view
 
-    state, seconds = StateDir.find(context.obj), _seconds("--interval", interval)
+    state, seconds = StateDir.find(context.obj), seconds_in("--interval", interval)
     if as_json:
         print(json.dumps(view.fetch_with_rates(state)))
     elif once or not (sys.stdin.isatty() and sys.stdout.isatty()):
@@ -72,7 +63,7 @@ def events(
         ask(state, "watch", want="test")
         return
     check_text("--service", service or "")
-    earliest = time.time() - _seconds("--since", since) if since is not None else 0
+    earliest = time.time() - seconds_in("--since", since) if since is not None else 0
     found = history.find(state, min(last or HISTORY, HISTORY), earliest, service)
     print(json.dumps(found) if as_json else "\n".join(history.show(found)) or "no events")
 

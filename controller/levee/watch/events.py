@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from levee.lists.verdicts import moment
+from levee.text import moment
 
 SYN = "syn"
 TITLES = {

@@ -37,6 +37,8 @@ def of_site(reading: Reading, gauges: Gauges) -> Iterator[Metric]:
     services, switches = status["services"], status["switches"]
     meaning = "Whether every service is protected as configured."
     yield _family("protected", meaning, "", [((), status["protected"])])
+    meaning = "Whether another controller leads every switch, and this one can take over."
+    yield _family("standing_by", meaning, "", [((), status["standing_by"])])
     yield _family("warnings", "Warnings in `levee status`.", "", [((), len(status["warnings"]))])
     yield _family(
         "switch_up",

@@ -47,7 +47,7 @@ class Overview:
         except TimeoutError:
             talkers = []
         return {
-            **{key: status[key] for key in ("protected", "problems", "warnings")},
+            **{key: status[key] for key in ("protected", "standing_by", "problems", "warnings")},
             "services": [
                 {key: service[key] for key in ("name", "mode", "engaged")}
                 | {"attacks": [each.kind for each in raging if each.service == service["name"]]}

@@ -6,7 +6,9 @@ from typing import Any
 from rich.cells import cell_len
 from rich.text import Text
 
-from levee.lists.verdicts import name_limit, printable
+from levee.lists.verdicts import name_limit
+from levee.status_text import headline
+from levee.text import printable
 from levee.watch.events import span
 
 View = dict[str, Any]
@@ -63,10 +65,7 @@ def _cut(lines: list[Text], room: int) -> list[Text]:
 
 
 def _head(view: View, clock: str) -> list[Text]:
-    state = ("Protected", "bold green")
-    if not view["protected"]:
-        state = ("Not protected as configured", "bold red")
-    lines = [Text.assemble(("Levee  ", "bold"), state, f"  {clock}", ("  q quits", "dim"))]
+    lines = [Text.assemble(("Levee  ", "bold"), headline(view), f"  {clock}", ("  q quits", "dim"))]
     notes = [*((n, "red") for n in view["problems"]), *((n, "yellow") for n in view["warnings"])]
     return lines + _cut([Text(printable(note), style) for note, style in notes], 3)
 

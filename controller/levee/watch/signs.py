@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from levee.config import Service
 from levee.defence import Finding
-from levee.lists.verdicts import printable
+from levee.text import printable
 from levee.watch.events import SYN
 
 _SYNS = ("syn_passed", "challenged", "would_challenge")

@@ -16,8 +16,8 @@ from rich.text import Text
 
 from levee.control_client import converse
 from levee.errors import LeveeError
-from levee.lists.verdicts import printable
 from levee.state_dir import StateDir
+from levee.text import printable
 from levee.watch import screen
 from levee.watch.screen import View
 

@@ -11,7 +11,7 @@ groups:
           description: The data plane goes on, but nothing learns, bans or records.
 
       - alert: LeveeNotProtecting
-        expr: levee_protected == 0
+        expr: levee_protected == 0 unless levee_standing_by == 1
         for: 1m
         labels: {severity: critical}
         annotations:
