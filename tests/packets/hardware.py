@@ -1,4 +1,4 @@
-"""Tofino's pipeline on BMv2, and its cookie as docs/tofino.md states it."""
+"""Tofino's pipeline on BMv2, and its cookie as docs/targets/tofino.md states it."""
 
 import struct
 from contextlib import ExitStack, contextmanager

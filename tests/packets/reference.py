@@ -1,4 +1,4 @@
-"""SipHash-2-4 and the cookie format, as docs/protection.md states them, to check the P4 against."""
+"""SipHash-2-4 and the cookie as docs/defences/syn-floods.md states it, to check the P4 against."""
 
 import struct
 

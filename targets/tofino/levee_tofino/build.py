@@ -53,7 +53,7 @@ def pack(chip: Chip, directory: Path) -> Path:
     if not re.search(r"match: \[.*(half|byte)", (pipe / f"{chip.name}.bfa").read_text()):
         raise BuildError(
             f"no device config for {chip.name}: this {COMPILER} has left the conditions out of the "
-            "parser, which would misread every frame; see docs/tofino.md"
+            "parser, which would misread every frame; see docs/targets/tofino.md"
         )
     context = json.dumps(json.loads((pipe / "context.json").read_text()), separators=(",", ":"))
     binary = (pipe / f"{chip.name}.bin").read_bytes()
