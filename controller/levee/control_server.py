@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from levee.errors import LeveeError
-from levee.stopping import Tell
 
+Tell = Callable[[str], Awaitable[None]]
+"""Shows a line to whoever gave the command. An empty one only checks that they still listen."""
 Handler = Callable[[dict[str, Any], Tell], Awaitable[Any]]
 
 _LONGEST_REQUEST = 64 << 20

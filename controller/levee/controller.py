@@ -11,12 +11,12 @@ from typing import Any
 
 from levee import changes, control_server, defences, status, stopping, systemd
 from levee.config import Config
+from levee.control_server import Tell
 from levee.defence import Post
 from levee.defences import Defences
 from levee.errors import LeveeError
 from levee.lists import desk as list_desk
 from levee.sanctions.arbiter import Arbiter
-from levee.stopping import Tell
 from levee.store import ledger
 from levee.store.handle import Lists
 from levee.switch import deployment, standby
@@ -57,6 +57,7 @@ class Controller:
         self._desk = list_desk.ListDesk(self._config, self._lists, self._arbiter, self._stewards)
         self._succession = standby.Succession(deployed.state, self._lists)
         self._readiness = systemd.Readiness()
+        self._reporter = status.Reporter(self._status)
         self._built_in: BuiltIn | None = None
         self._reload_error: str | None = None
         self._reloading = asyncio.Lock()
@@ -116,7 +117,7 @@ class Controller:
                 self._stewards,
                 self._built_in,
                 lambda: self._deployed.tier,
-                self._status,
+                self._reporter.fresh,
                 lambda: self._defences.reports(),
             )
             self._defences = Defences(post)
@@ -139,7 +140,7 @@ class Controller:
             await asyncio.sleep(0.02)
         match request["command"]:
             case "status":
-                return await self._status()
+                return await self._reporter.fresh()
             case name if name in list_desk.COMMANDS:
                 if name in list_desk.EDITS:
                     await self._wait_for_the_lists()

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from levee import config
+from levee.control_server import Tell
 from levee.handover import Handover
 from levee.p4runtime.session import Session
 from levee.sanctions.arbiter import Arbiter
 from levee.state_dir import StateDir
-from levee.stopping import Tell
 from levee.store.handle import Lists
 from levee.switch.builtin import BuiltIn
 from levee.switch.deployment import Site

@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import Any
 
 from levee import config
+from levee.control_server import Tell
 from levee.defence import STARTING, Adaptable, Defence, Post, Report
 from levee.errors import LeveeError
-from levee.stopping import Tell
 
 # Each is imported only when it is wanted, which keeps a start quick and small.
 MODULES = {

@@ -1,9 +1,10 @@
 """Builds the answer to `levee status`, read fresh from the switches."""
 
 import asyncio
+import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from levee.addresses import prefixes
 from levee.defence import STARTING, Report
 from levee.errors import LeveeError
 from levee.p4runtime import tables
+from levee.pace import Pace
 from levee.store.handle import Lists
 from levee.switch import activity, services
 from levee.switch.activity import Counts
@@ -20,6 +22,8 @@ from levee.switch.steward import Steward
 from levee.systemd import Progress
 
 _ANSWER_SECONDS = 3
+_CPU_SHARE = 0.25
+_LONGEST_PAUSE = 1
 
 
 @dataclass
@@ -32,6 +36,28 @@ class _Reading:
     def outcomes(self, number: int) -> Counts:
         names = self.steward.site.pipeline.schema.enums["Outcome"]
         return {name: count for name, count in self.counts.get(number, {}).items() if name in names}
+
+
+class Reporter:
+    """Keeps those who ask, however many and however often, from starving the defences."""
+
+    def __init__(self, make: Callable[[], Awaitable[dict[str, Any]]]) -> None:
+        self._make = make
+        self._pace = Pace(_CPU_SHARE, 0, _LONGEST_PAUSE)
+        self._turn = asyncio.Lock()
+        self._last: dict[str, Any] = {}
+        self._begun = -math.inf
+
+    async def fresh(self) -> dict[str, Any]:
+        """A report that was begun after this call. All who wait meanwhile share it."""
+        asked = time.monotonic()
+        async with self._turn:
+            if self._begun <= asked:
+                await asyncio.sleep(self._begun + self._pace.seconds - time.monotonic())
+                begun = time.monotonic()
+                with self._pace.working():
+                    self._last, self._begun = await self._make(), begun
+            return self._last
 
 
 async def report(

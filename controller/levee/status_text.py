@@ -1,10 +1,11 @@
 """`levee status` for people."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 
 def headline(status: Mapping[str, Any]) -> tuple[str, str]:
@@ -25,10 +26,8 @@ def show(status: dict[str, Any]) -> None:
         console.print(f"  {problem}", style="red", soft_wrap=True)
     if status["services"]:
         console.print(_services(status["services"]))
-    for service in status["services"]:
-        for name, finding in service["defences"].items():
-            line = f"{service['name']}, {name}: {finding['summary']}"
-            console.print(line, style="bold" if finding["active"] else "", soft_wrap=True)
+    if findings := [*_findings(status["services"])]:
+        console.print(Text("\n").join(findings), soft_wrap=True)
     for switch in status["switches"]:
         console.print(_switch(switch), soft_wrap=True)
     if lists := status.get("lists"):
@@ -57,6 +56,13 @@ def _services(services: list[dict[str, Any]]) -> Table:
             "\n".join(f"{count:,} {name}" for name, count in outcomes if count) or "none",
         )
     return table
+
+
+def _findings(services: list[dict[str, Any]]) -> Iterator[Text]:
+    for service in services:
+        for name, finding in service["defences"].items():
+            line = f"{service['name']}, {name}: {finding['summary']}"
+            yield Text(line, "bold" if finding["active"] else "")
 
 
 def _state(service: dict[str, Any]) -> str:

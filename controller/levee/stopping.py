@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from finsy.proto import p4i
 
 from levee import config, config_file
+from levee.control_server import Tell as Tell
 from levee.errors import LeveeError
 from levee.p4runtime import tables
 from levee.p4runtime.pipeline import Schema
@@ -17,9 +18,6 @@ from levee.state_dir import StateDir
 from levee.store.ledger import LISTS
 from levee.switch import activity, builtin, services
 from levee.switch.deployment import Deployment, resolve
-
-Tell = Callable[[str], Awaitable[None]]
-"""Shows a line to whoever asked for the stop. An empty one only checks that they still listen."""
 
 _POLL_SECONDS = 0.2
 

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from levee import watch
+from levee import pace, watch
 from levee.intents import Ban, Impose
 from levee.sanctions.book import Book, Sanction, key_of
-from levee.watch import gauges, pace, screen
+from levee.watch import gauges, screen
 from levee.watch.decisions import Decisions
 
 

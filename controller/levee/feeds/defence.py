@@ -5,12 +5,12 @@ import logging
 from contextlib import suppress
 from typing import Any
 
+from levee.control_server import Tell
 from levee.defence import Defence, Post, Report
 from levee.errors import LeveeError
 from levee.feeds.follower import Follower
 from levee.feeds.replacing import Replacer
 from levee.p4runtime.session import LinkError
-from levee.stopping import Tell
 from levee.store import sources
 from levee.store.ledger import FEED, LedgerError
 from levee.tasks import race

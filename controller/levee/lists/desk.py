@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from levee import config
+from levee.control_server import Tell
 from levee.errors import LeveeError
 from levee.feeds import draft
 from levee.feeds.aside import own_networks
@@ -18,7 +19,6 @@ from levee.lists import hits as list_hits
 from levee.logins import Logins
 from levee.sanctions.arbiter import Arbiter
 from levee.state_dir import StateDir
-from levee.stopping import Tell
 from levee.store import ledger, sources
 from levee.store.handle import Lists
 from levee.store.ledger import IMPORT, OPERATOR, Edit, Grounds

@@ -5,12 +5,12 @@ import json
 from collections.abc import Mapping, Sequence
 
 from levee.addresses import packing
+from levee.control_server import Tell
 from levee.p4runtime import hits
 from levee.p4runtime.pipeline import DELETE
 from levee.p4runtime.session import LinkError, Session
 from levee.sanctions.arbiter import Arbiter
 from levee.sanctions.record import SANCTIONS
-from levee.stopping import Tell
 from levee.store.schema import LISTS
 from levee.switch import list_sync
 from levee.switch.steward import Steward

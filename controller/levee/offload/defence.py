@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
+from levee.control_server import Tell
 from levee.defence import Defence, Post, Report
 from levee.errors import LeveeError
 from levee.intents import Ban, Subject
@@ -17,7 +18,6 @@ from levee.offload.flower import Flower
 from levee.offload.remote import Remote
 from levee.offload.talkers import Talkers
 from levee.offload.tier import Rule, Tier
-from levee.stopping import Tell
 
 _ROUND_SECONDS = 0.5
 _PATIENCE_SECONDS = 2

@@ -4,9 +4,9 @@ import asyncio
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from levee.control_server import Tell
 from levee.defence import Defence, Post, Report
 from levee.errors import LeveeError
-from levee.stopping import Tell
 from levee.tasks import race
 from levee.watch import receivers
 from levee.watch.decisions import Decisions

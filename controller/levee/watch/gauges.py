@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from levee.defence import Post
+from levee.pace import Pace
 from levee.sanctions.rows import ACTIONS
-from levee.watch.pace import Pace
 from levee.watch.signs import rise
 
 OTHER = ""
 """Stands for the traffic that is for no service."""
 
 _CPU_SHARE = 0.005
+_SHORTEST_PAUSE = 1
 _LONGEST_PAUSE = 15
 _FLOWS_A_BUCKET = 4
 _VERDICTS = {
@@ -37,7 +38,7 @@ class Reading:
 
 class Gauges:
     def __init__(self, post: Post) -> None:
-        self.pace = Pace(_CPU_SHARE, _LONGEST_PAUSE)
+        self.pace = Pace(_CPU_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE)
         self._post = post
         self._last: Reading | None = None
         self._turn = asyncio.Lock()

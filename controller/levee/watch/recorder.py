@@ -9,19 +9,20 @@ from contextlib import suppress
 
 from levee.defence import Link, Post
 from levee.p4runtime.session import LinkError
+from levee.pace import Pace
 from levee.store.ledger import LedgerError
 from levee.switch import activity
 from levee.tasks import race
 from levee.watch import events, signs
 from levee.watch.chronicle import Chronicle, Sighting
 from levee.watch.events import Event
-from levee.watch.pace import Pace
 
 _SAVE_SECONDS = 10
 _ALARM_SECONDS = 10
 _ANSWER_SECONDS = 3
 _FAREWELL_SECONDS = 1
 _CPU_SHARE = 0.005
+_SHORTEST_PAUSE = 1
 _LONGEST_PAUSE = 3  # No alarm is shorter.
 
 Totals = dict[tuple[object, str], activity.Counts]
@@ -58,7 +59,7 @@ class Recorder:
 
     async def _keep_looking(self) -> None:
         self._totals = await self._count()
-        pace, looked = Pace(_CPU_SHARE, _LONGEST_PAUSE), time.monotonic()
+        pace, looked = Pace(_CPU_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE), time.monotonic()
         while True:
             await asyncio.sleep(pace.seconds)
             with pace.working():

@@ -5,12 +5,11 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SHORTEST_SECONDS = 1.0
-
 
 class Pace:
-    def __init__(self, share: float, longest: float) -> None:
+    def __init__(self, share: float, shortest: float, longest: float) -> None:
         self._share = share
+        self._shortest = shortest
         self._longest = longest
         self._costs: deque[float] = deque(maxlen=5)
 
@@ -19,7 +18,7 @@ class Pace:
         """By the cheapest of the last runs, since other tasks add to each that awaits."""
         # A first run also pays for whatever is loaded or built on first use.
         cost = min(self._costs) if len(self._costs) > 1 else 0
-        return min(max(_SHORTEST_SECONDS, cost / self._share), self._longest)
+        return min(max(self._shortest, cost / self._share), self._longest)
 
     @contextmanager
     def working(self) -> Iterator[None]:
