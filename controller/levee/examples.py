@@ -36,7 +36,11 @@ EXAMPLES = {
     "levee agent costs": ["levee agent costs 203.0.113.7 --since 1h"],
     "levee lab": ["levee lab run syn-flood"],
     "levee lab list": ["levee lab list"],
-    "levee lab run": ["levee lab run syn-flood --strategy auth-cookie --json"],
+    "levee lab run": [
+        "levee lab run syn-flood --strategy auth-cookie --json",
+        "levee lab run my-scenario.toml --target bmv2",
+    ],
+    "levee lab compare": ["levee lab compare --contenders synproxy,cookie --rates 0,10k,200k"],
     "levee lab soak": ["levee lab soak --minutes 10 --seed 2"],
     "levee lab shell": ["levee lab shell --target bmv2"],
 }

@@ -7,7 +7,9 @@ from pathlib import Path
 from threading import Event, Thread
 
 from levee_lab.network import Network
+from levee_lab.protection import Target
 
+PACKETS_PER_SECOND = {Target.XDP: 10_000, Target.BMV2: 800}
 QUEUE_PACKETS = 100
 
 _FRAME_BYTES = 1514

@@ -21,6 +21,19 @@ DEBIAN_PACKAGES = {
 }
 
 
+def check_pipeline(target: Target) -> None:
+    """In a checkout, a change to the P4 would otherwise seem to have no effect."""
+    from levee_xdp.pipeline_build import STAMP, committed, source, stamp_of
+
+    if not source(target).exists():
+        return
+    if (committed(target) / STAMP).read_text().strip() != stamp_of(target):
+        raise LabError(
+            f"the P4 has changed since it was compiled for {target}; "
+            f"run `make pipeline ARGS={target}`, or undo the change"
+        )
+
+
 def check(target: Target) -> None:
     """Raises one error that names all that is missing, with the fixes."""
     if os.geteuid() != 0:

@@ -31,5 +31,12 @@ VISITORS = tuple(f"198.51.100.{host}" for host in range(20, 220))
 FORGED_IPV4 = IPv4Network("198.18.0.0/15")
 FORGED_IPV6 = IPv6Network("2001:db8:bad::/64")
 
+# Every address of the lab lies in one of these.
+RANGES: tuple[IPv4Network | IPv6Network, ...] = (
+    *(IPv4Network(f"{host.ipv4}/24", strict=False) for host in (SERVER, CLIENT, ATTACKER)),
+    FORGED_IPV4,
+    IPv6Network("2001:db8::/32"),
+)
+
 # No common stack uses this TTL, so a capture tells the server's packets from Levee's.
 SERVER_TTL = 99

@@ -17,10 +17,15 @@ PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 1 els
 
 
 def draw(comparison: Comparison) -> Figure:
-    figure = Figure(figsize=(10, 8), layout="constrained")
-    panels = figure.subplot_mosaic(
-        [["served0", "served1"], ["latency0", "latency1"], ["verdicts", "verdicts"]]
-    )
+    layout = [["served0", "served1"], ["latency0", "latency1"], ["verdicts", "verdicts"]]
+    heights = [8 / 3] * 3
+    if (attacks := len(comparison.protected.attacks)) > 1:
+        layout.append(["attacks", "attacks"])
+        heights.append(0.3 + 0.2 * attacks)
+    figure = Figure(figsize=(10, sum(heights)), layout="constrained")
+    panels = figure.subplot_mosaic(layout, height_ratios=heights)  # type: ignore[arg-type]
+    if attacks > 1:
+        _attacks(panels["attacks"], comparison.protected)
     halves = (comparison.unprotected, comparison.protected)
     for column, half in enumerate(halves):
         panels[f"served{column}"].set_title(COLUMNS[column], fontweight="bold")
@@ -39,11 +44,22 @@ def _fate(request: Request) -> str:
 def _timeline(axes: Axes, half: Half) -> int:
     """Lays out the time axis with the attack shaded, and returns its length in seconds."""
     end = math.ceil(half.requests[-1].due)
-    axes.axvspan(half.attack_at, half.attack_until or end, color=ATTACK, zorder=0, label="attack")
+    for number, attack in enumerate(half.attacks):
+        label = None if number else "attack"
+        axes.axvspan(attack.start, min(attack.end, end), color=ATTACK, zorder=0, label=label)
     axes.set_xlim(0, end)
     axes.set_xlabel("Seconds")
     axes.spines[["top", "right"]].set_visible(False)
     return end
+
+
+def _attacks(axes: Axes, half: Half) -> None:
+    end = _timeline(axes, half)
+    for row, attack in enumerate(half.attacks):
+        length = min(attack.end, end) - attack.start
+        bar = axes.barh(-row, length, left=attack.start, color=COLOURS["failed"])
+        axes.bar_label(bar, [attack.name], label_type="center", color="white")
+    axes.set(yticks=[], ylabel="Attacks")
 
 
 def _served(axes: Axes, half: Half) -> None:

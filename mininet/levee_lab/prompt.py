@@ -18,6 +18,7 @@ client, attacker --- router --- s1 --- server ({plan.SERVER.ipv4}, nginx)
 
   client curl -sI --max-time 2 server
   attacker syn_source 4 {website.PORT} 2000 30 &  forged SYNs: IP version, port, rate, seconds"""
+STARTING = "Starting Levee. XDP first compiles a pipeline that is new to this machine."
 WITH_LEVEE = """\
   s1 levee status                   any levee command; the config is {config}"""
 
@@ -28,6 +29,7 @@ def open_prompt(options: Options, scratch: Path, *, protected: bool) -> None:
         _define(network.attacker, "syn_source", SynSource(stage.work_dir).program)
         welcome = [WELCOME]
         if protected:
+            print(STARTING, flush=True)
             levee = protect(SCENARIO, stage)
             _define(network.switch, "levee", *levee.invocation)
             welcome.append(WITH_LEVEE.format(config=levee.config))

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
+from levee.config import Service
 from levee.control_client import ask
 from levee.errors import LeveeError
 from levee.lists import verdicts
@@ -22,6 +23,7 @@ from levee_lab.waiting import wait_until
 # The first start on a machine compiles the pipeline.
 START_SECONDS = 120.0
 
+STRATEGIES: tuple[str, ...] = get_args(Service.model_fields["strategy"].annotation)
 GATE_PORTS = {"front": 3, "back": 4}
 
 Table = Mapping[str, object]
@@ -133,11 +135,14 @@ class Levee:
         return report
 
     def service(self, name: str) -> dict[str, Any]:
+        return _service_in(self.status(), name)
+
+    def verdicts(self) -> dict[str, int]:
+        """The first service's packet counts, with what the block list dropped before it."""
         status = self.status()
-        if not status["protected"]:
-            raise LabError(f"Levee does not protect: {'; '.join(status['problems'])}")
-        services: list[dict[str, Any]] = status["services"]
-        return next(service for service in services if service["name"] == name)
+        counts: dict[str, int] = _service_in(status, self.first_service)["outcomes"]
+        blocked = status["other_traffic"].get("blocked")
+        return counts | {"blocked": blocked} if blocked else counts
 
     def count_punished(self, addresses: Iterable[str]) -> int:
         """How many have had a ban or a limit of their own, at any time."""
@@ -151,6 +156,13 @@ class Levee:
             return bool(self.status()["protected"])
         except LeveeError:
             return False
+
+
+def _service_in(status: Mapping[str, Any], name: str) -> dict[str, Any]:
+    if not status["protected"]:
+        raise LabError(f"Levee does not protect: {'; '.join(status['problems'])}")
+    services: list[dict[str, Any]] = status["services"]
+    return next(service for service in services if service["name"] == name)
 
 
 def _toml(header: str, table: Table) -> str:

@@ -1,14 +1,17 @@
-"""The before/after table, and the files that a run leaves."""
+"""The table that a run prints, and the files that it leaves."""
 
 import base64
 import json
+from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
+from typing import Protocol
 
+from matplotlib.figure import Figure
+from rich import box
+from rich.console import Group
 from rich.table import Table
 from rich.text import Text
-
-from levee_lab.results import COLUMNS, Comparison
 
 PAGE = """<!doctype html>
 <html lang="en">
@@ -24,44 +27,57 @@ img {{ width: 100% }}
 </style>
 <h1>{title}</h1>
 <p>{summary}</p>
+<img alt="Plots of served requests and their latency" src="data:image/png;base64,{plot}">
 <table>
-<tr><th><th>{columns[0]}<th>{columns[1]}
 {rows}
 </table>
-<p>{note}</p>
-<img alt="Served requests, latency and verdicts over time" src="data:image/png;base64,{plot}">
+{notes}
 </html>
 """
 
 
-def table(comparison: Comparison) -> Table:
-    result = Table("", title=Text(comparison.title), caption=Text(comparison.note()))
-    for column in COLUMNS:
-        result.add_column(column, justify="right")
-    for row in comparison.rows():
-        result.add_row(*map(Text, row))
-    return result
+class Findings(Protocol):
+    @property
+    def title(self) -> str: ...
+    @property
+    def summary(self) -> str: ...
+    @property
+    def columns(self) -> Sequence[str]: ...
+    def rows(self) -> Sequence[Sequence[str]]: ...
+    def notes(self) -> Sequence[str]: ...
+    def as_json(self) -> Mapping[str, object]: ...
 
 
-def write(comparison: Comparison, folder: Path) -> Path:
+def printable(findings: Findings) -> Group:
+    labels, *columns = findings.columns
+    table = Table(title=Text(findings.title), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    table.add_column(labels, no_wrap=True)
+    for column in columns:
+        table.add_column(column, justify="right", overflow="fold")
+    for row in findings.rows():
+        table.add_row(*map(Text, row))
+    return Group(table, *map(Text, findings.notes()))
+
+
+def write(findings: Findings, figure: Figure, folder: Path) -> Path:
     """Writes results.json, plot.png and the self-contained page, whose path it returns."""
-    # matplotlib takes most of a second to load, which other commands should not pay.
-    from levee_lab.plots import draw
-
-    (folder / "results.json").write_text(json.dumps(comparison.as_json(), indent=2) + "\n")
+    (folder / "results.json").write_text(json.dumps(findings.as_json(), indent=2) + "\n")
     plot = folder / "plot.png"
-    draw(comparison).savefig(plot, dpi=150)
-    rows = ["<tr><th>{}<td>{}<td>{}".format(*map(escape, row)) for row in comparison.rows()]
+    figure.savefig(plot, dpi=150)
+    rows = [_row(findings.columns, "<th>"), *(_row(row, "<td>") for row in findings.rows())]
     page = folder / "report.html"
     page.write_text(
         PAGE.format(
-            title=escape(comparison.title),
-            summary=escape(comparison.summary),
-            columns=COLUMNS,
+            title=escape(findings.title),
+            summary=escape(findings.summary),
             rows="\n".join(rows),
-            note=escape(comparison.note()),
+            notes="\n".join(f"<p>{escape(note)}</p>" for note in findings.notes()),
             plot=base64.b64encode(plot.read_bytes()).decode(),
         ),
         encoding="utf-8",
     )
     return page
+
+
+def _row(cells: Sequence[str], tag: str) -> str:
+    return "<tr><th>" + tag.join(map(escape, cells))

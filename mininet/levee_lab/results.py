@@ -29,19 +29,28 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Span:
+    """When an attack ran, in seconds into the schedule."""
+
+    name: str
+    start: float
+    end: float = math.inf
+
+
+@dataclass(frozen=True)
 class Half:
     requests: Sequence[Request]
     timeout: float
-    attack_at: float
+    attacks: Sequence[Span]
     attack_figures: Sequence[Figure]
     samples: Sequence[Sample] = ()
     counted_from: float = 0
     latency_of_served: bool = False
-    attack_until: float | None = None
 
     def figures(self) -> list[Figure]:
         counted = [request for request in self.requests if request.due >= self.counted_from]
-        attacked = [request for request in counted if request.due >= self.attack_at]
+        attacked = [r for r in counted if any(s.start <= r.due < s.end for s in self.attacks)]
+        in_attack = share_served(attacked) if attacked else None
         # Left out, failures would make a dead site look fast.
         waits = sorted(
             1e3 * (self.timeout if request.failure else request.seconds)
@@ -50,8 +59,8 @@ class Half:
         ) or [1e3 * self.timeout]
         return [
             Figure("requests", "Honest requests", len(counted)),
-            Figure("success", "Served", _share_served(counted), "{:.1%}"),
-            Figure("success_in_attack", "Served in the attack", _share_served(attacked), "{:.1%}"),
+            Figure("success", "Served", share_served(counted), "{:.1%}"),
+            Figure("success_in_attack", "Served in the attack", in_attack, "{:.1%}"),
             Figure("p50_ms", "Latency, median", percentile(waits, 50), "{:,.1f} ms"),
             Figure("p99_ms", "Latency, 99th percentile", percentile(waits, 99), "{:,.1f} ms"),
             *self.attack_figures,
@@ -65,16 +74,18 @@ class Comparison:
     unprotected: Half
     protected: Half
 
+    columns = ("", *COLUMNS)
+
     def rows(self) -> list[tuple[str, str, str]]:
         pairs = zip(self.unprotected.figures(), self.protected.figures(), strict=True)
         return [(before.label, str(before), str(after)) for before, after in pairs]
 
-    def note(self) -> str:
+    def notes(self) -> list[str]:
         half = self.protected
         start = f"Requests count from {half.counted_from:g} s on. " if half.counted_from else ""
         if half.latency_of_served:
-            return f"{start}Latency is that of served requests."
-        return f"{start}A failed request counts as the timeout, {half.timeout:g} s."
+            return [f"{start}Latency is that of served requests."]
+        return [f"{start}A failed request counts as the timeout, {half.timeout:g} s."]
 
     def as_json(self) -> dict[str, dict[str, object]]:
         protected = _values(self.protected) | {"verdicts": self.protected.samples[-1].outcomes}
@@ -86,7 +97,7 @@ def percentile(ordered: Sequence[float], percent: int) -> float:
     return ordered[math.ceil(len(ordered) * percent / 100) - 1]
 
 
-def _share_served(requests: Sequence[Request]) -> float:
+def share_served(requests: Sequence[Request]) -> float:
     return sum(request.failure is None for request in requests) / len(requests)
 
 

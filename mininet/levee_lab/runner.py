@@ -1,5 +1,6 @@
 """Plays a scenario twice, each time on a new network: through a bridge, then through Levee."""
 
+import math
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -10,12 +11,12 @@ from pathlib import Path
 from levee_lab.capture import capturing
 from levee_lab.network import Network
 from levee_lab.protection import Levee
-from levee_lab.results import COLUMNS, Comparison, Half, Sample
+from levee_lab.results import COLUMNS, Comparison, Half, Sample, Span
 from levee_lab.scenario import Options, Scenario, Stage
 
 SAMPLE_SECONDS = 0.25
 
-# Takes what is happening, and the share of the half that is done.
+# Takes what is happening, and the share of it that is done.
 Progress = Callable[[str, float], None]
 
 
@@ -42,13 +43,18 @@ def compare(
 
 
 @contextmanager
-def staged(scenario: Scenario, options: Options, work_dir: Path) -> Iterator[Stage]:
-    """The network with its site up, and a switch that forwards nothing yet."""
+def empty_stage(options: Options, work_dir: Path, *, tapped: bool = False) -> Iterator[Stage]:
+    """The network alone, with a switch that forwards nothing yet."""
     work_dir.mkdir()
     with ExitStack() as cleanup:
-        network = cleanup.enter_context(Network(tapped=scenario.tapped))
-        stage = Stage(network, options, work_dir, cleanup)
-        cleanup.enter_context(scenario.site(stage))
+        yield Stage(cleanup.enter_context(Network(tapped=tapped)), options, work_dir, cleanup)
+
+
+@contextmanager
+def staged(scenario: Scenario, options: Options, work_dir: Path) -> Iterator[Stage]:
+    """The same with the scenario's site up."""
+    with empty_stage(options, work_dir, tapped=scenario.tapped) as stage:
+        stage.cleanup.enter_context(scenario.site(stage))
         yield stage
 
 
@@ -70,7 +76,7 @@ def play(scenario: Scenario, stage: Stage, advance: Callable[[float], None]) -> 
 
     def sample() -> None:
         if levee := stage.levee:
-            samples.append(Sample(elapsed(), levee.service(levee.first_service)["outcomes"]))
+            samples.append(Sample(elapsed(), levee.verdicts()))
 
     def watch_until(moment: float) -> None:
         while elapsed() < moment:
@@ -85,5 +91,8 @@ def play(scenario: Scenario, stage: Stage, advance: Callable[[float], None]) -> 
     watch_until(schedule.seconds)
     sample()
     requests = stage.requests = visitors.requests()
-    counting = scenario.counted_from, scenario.latency_of_served, scenario.attack_until
-    return Half(requests, schedule.timeout, attack_at, attack.finish(), samples, *counting)
+    spans = scenario.spans
+    if spans is None:
+        spans = [Span("attack", attack_at, scenario.attack_until or math.inf)]
+    counting = scenario.counted_from, scenario.latency_of_served
+    return Half(requests, schedule.timeout, spans, attack.finish(), samples, *counting)

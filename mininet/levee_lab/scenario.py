@@ -10,7 +10,7 @@ from levee_lab import plan, website
 from levee_lab.host import Process
 from levee_lab.network import Network
 from levee_lab.protection import Levee, Table, Target
-from levee_lab.results import Figure
+from levee_lab.results import Figure, Span
 from levee_lab.visitors import Request, Schedule, visiting
 
 
@@ -97,5 +97,6 @@ class Scenario:
     tapped: bool = False  # as for `Network`
     counted_from: float = 0  # seconds into the schedule; earlier requests are only plotted
     latency_of_served: bool = False  # else a failure counts as the timeout
-    attack_until: float | None = None  # for the plot, if it ends before the schedule does
+    attack_until: float | None = None  # if it ends before the schedule does
+    spans: Sequence[Span] | None = None  # its attacks' times, if it has not just one
     tailor: "Callable[[Options], Scenario] | None" = None  # if the options change the schedule

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from levee_lab import report
-from levee_lab.results import Comparison, Figure, Half, Sample, percentile
+from levee_lab import plots, report
+from levee_lab.results import Comparison, Figure, Half, Sample, Span, percentile
 from levee_lab.visitors import Request
 
 MARKUP = "<script>[bold]x[/nothing]"
@@ -21,8 +21,8 @@ def comparison() -> Comparison:
     return Comparison(
         MARKUP,
         MARKUP,
-        Half(refused, 4.0, 1.0, [Figure("extra", MARKUP, None)]),
-        Half(served, 4.0, 1.0, [Figure("extra", MARKUP, 3)], samples),
+        Half(refused, 4.0, [Span("attack", 1.0)], [Figure("extra", MARKUP, None)]),
+        Half(served, 4.0, [Span("attack", 1.0)], [Figure("extra", MARKUP, 3)], samples),
     )
 
 
@@ -43,12 +43,12 @@ def test_a_quick_failure_does_not_count_as_a_quick_request() -> None:
 
 
 def test_the_page_is_self_contained_and_text_stays_text(tmp_path: Path) -> None:
-    page = report.write(comparison(), tmp_path).read_text()
+    page = report.write(comparison(), plots.draw(comparison()), tmp_path).read_text()
     assert "<script" not in page
     assert page.count("src=") == page.count('src="data:image/png') == 1
     assert json.loads((tmp_path / "results.json").read_text()) == comparison().as_json()
 
     console = Console(width=120)
     with console.capture() as printed:
-        console.print(report.table(comparison()))
+        console.print(report.printable(comparison()))
     assert printed.get().count(MARKUP) == 2

@@ -19,11 +19,10 @@ from levee_lab.bench.feeder import Feeder, Subject
 from levee_lab.bench.frames import Bytes
 from levee_lab.bench.harness import Expected, Trial
 from levee_lab.bench.results import NotMeasurableError
-from levee_lab.cli import STRATEGIES
 from levee_lab.flood import SynSource
 from levee_lab.host import Host
 from levee_lab.network import OUTSIDE, Network
-from levee_lab.protection import Levee, Table, Target
+from levee_lab.protection import STRATEGIES, Levee, Table, Target
 from levee_xdp import libbpf
 
 IPV6_PREFIXES = 10_000

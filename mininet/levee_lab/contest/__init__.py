@@ -1,0 +1,1 @@
+"""The SYN proxy paper's comparison: each defence against SYN floods of rising rates."""
