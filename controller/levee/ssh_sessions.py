@@ -11,8 +11,8 @@ from ipaddress import IPv6Address, ip_address
 
 import psutil
 
+from levee import procfs
 from levee.addresses import packing
-from levee.agent import procfs
 
 Found = dict[bytes, str]
 """By packed address, what it did."""

@@ -15,7 +15,6 @@ from levee.agent.watch import Watch
 from levee.tasks import race
 
 _HEARTBEAT_SECONDS = 1
-_RETRY_SECONDS = 0.5
 # It must get its turn when an attack has the CPU.
 _NICENESS = -10
 
@@ -81,7 +80,7 @@ class Daemon:
                         "no link to %s: %s; keeping reports", self._config.controller, trouble
                     )
                 self._trouble = trouble
-            await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(messages.RETRY_SECONDS)
 
     async def _link(self) -> None:
         async with asyncio.timeout(messages.PATIENCE_SECONDS):

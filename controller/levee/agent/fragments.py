@@ -9,8 +9,8 @@ from contextlib import ExitStack, suppress
 from ipaddress import ip_address
 from typing import NamedTuple
 
+from levee import procfs
 from levee.addresses.prefixes import Prefix
-from levee.agent import procfs
 from levee.agent.costs import Costs, Stranger, client_of
 
 _MEMORY = (

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from levee.agent import procfs
+from levee import procfs
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _SMOOTHING_SECONDS = 0.45

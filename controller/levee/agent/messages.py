@@ -16,6 +16,7 @@ from levee.intents import Ban, Limit, Subject
 LONGEST_LINE = 4 << 20
 MOST_REPORTS = 200
 PATIENCE_SECONDS = 10
+RETRY_SECONDS = 0.5
 
 Amount = Annotated[float, Field(ge=0, le=1e18)]
 Line = Annotated[Name, Field(max_length=1000)]

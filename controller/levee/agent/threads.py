@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 
-from levee.agent import processes, procfs
+from levee import procfs
+from levee.agent import processes
 from levee.agent.connections import Connection
 from levee.agent.costs import Client
 

@@ -50,6 +50,10 @@ class ForkingShop(socketserver.ForkingMixIn, Shop):
     max_children = WORKERS
 
 
+class UnpooledShop(ForkingShop):
+    max_children = 1000
+
+
 class ThreadingShop(socketserver.ThreadingMixIn, Shop):
     """The same with a thread for each request, and no pool."""
 
@@ -90,7 +94,8 @@ class Visit(socketserver.StreamRequestHandler):
 if __name__ == "__main__":
     # With one core to itself, it is as easy to exhaust on any machine.
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    kind = ThreadingShop if "--threads" in sys.argv else ForkingShop
+    kinds = {"--threads": ThreadingShop, "--unpooled": UnpooledShop}
+    kind = kinds.get(sys.argv[-1], ForkingShop)
     shop = kind(int(sys.argv[1]), Path(sys.argv[2]))
     print("listening", flush=True)
     shop.serve_forever()

@@ -13,7 +13,7 @@ from levee.agent.cost_log import CostLog
 from levee.agent.settings import Endpoint
 from levee.state_dir import StateDir
 from levee_lab import plan, website
-from levee_lab.agents import attacks, shop
+from levee_lab.agents import attacks, multitude, shop
 from levee_lab.errors import LabError
 from levee_lab.host import Host, Process
 from levee_lab.network import Network
@@ -21,6 +21,7 @@ from levee_lab.protection import Table
 from levee_lab.results import Figure
 from levee_lab.scenario import Setup, Stage
 from levee_lab.visitors import Schedule
+from levee_lab.waiting import wait_until
 
 SCHEDULE = Schedule(seconds=10, timeout=2)
 ATTACK_AT = 2.0
@@ -46,6 +47,22 @@ def serving_shop(server: Host, work_dir: Path) -> Iterator[None]:
     (work_dir / "index.html").write_bytes(website.PAGE)
     with running_module(server, shop.__name__, website.PORT, work_dir):
         yield
+
+
+@contextmanager
+def roomy_nginx(server: Host, folder: Path) -> Iterator[Process]:
+    """It holds all that `multitude` keeps open, and logs to access.log in `folder`."""
+    (folder / "html").mkdir()
+    (folder / "html" / "index.html").write_bytes(website.PAGE)
+    config = website.CONFIG.replace("access_log off", "access_log access.log")
+    room = f"worker_connections {2 * multitude.KEPT_OPEN}"
+    config = config.replace(f"backlog={website.BACKLOG}", "backlog=4096")
+    (folder / "nginx.conf").write_text(config.replace("worker_connections 1000", room))
+    files = f"--nofile={multitude.KEPT_OPEN + 1000}"
+    command = "prlimit", files, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "error.log"
+    with server.running(*command) as nginx:
+        wait_until((folder / "nginx.pid").exists, "nginx")
+        yield nginx
 
 
 def shop_site(stage: Stage) -> AbstractContextManager[None]:

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from levee.agent import procfs
+from levee import procfs
 from levee.agent.cost_log import CostLog
 from levee.state_dir import StateDir
-from levee_lab import plan, website
+from levee_lab import plan
 from levee_lab.agents import multitude, staging
 from levee_lab.bench.results import (
     NotMeasurableError,
@@ -30,9 +30,6 @@ from levee_lab.waiting import wait_until
 
 _SECONDS = 2
 _CONNECTIONS = 64
-_NGINX = website.CONFIG.replace("access_log off", "access_log access.log").replace(
-    "worker_connections 1000", f"worker_connections {2 * multitude.KEPT_OPEN}"
-)
 
 
 @dataclass(frozen=True)
@@ -56,13 +53,7 @@ def _watched(sites: Sites) -> Iterator[_Watched]:
     with sites.apart() as own:
         network, folder = own.network(), own.folder()
         server, log = network.server, folder / "access.log"
-        (folder / "html").mkdir()
-        (folder / "html" / "index.html").write_bytes(website.PAGE)
-        (folder / "nginx.conf").write_text(_NGINX)
-        files = f"--nofile={multitude.KEPT_OPEN + 1000}"
-        command = "prlimit", files, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "error.log"
-        nginx = own.enter_context(server.running(*command))
-        wait_until((folder / "nginx.pid").exists, "nginx")
+        nginx = own.enter_context(staging.roomy_nginx(server, folder))
         agent = own.enter_context(
             staging.running_agent(server, staging.enrol(network, folder, log))
         )

@@ -45,7 +45,7 @@ def _round(site: Site, sources: Bytes, port: int) -> tuple[float, float, float]:
     draw = np.random.default_rng(port)
     heavy = draw.choice(sources, HEAVY, replace=False)
     senders = draw.permutation(np.vstack([sources, heavy.repeat(_HEAVY_PACKETS, axis=0)]))
-    feeder = site.feeder(_datagrams(senders, port))
+    feeder = site.feeder(datagrams(senders, port))
     began, sent = time.time(), 0
     while (elapsed := time.time() - began) < _SECONDS:
         time.sleep(max(0, sent / RATE - elapsed))
@@ -71,7 +71,7 @@ def _limits(site: Site) -> dict[object, float]:
     }
 
 
-def _datagrams(senders: Bytes, port: int) -> Bytes:
+def datagrams(senders: Bytes, port: int) -> Bytes:
     """Without checksums, which the switch does not look at."""
     macs = bytes.fromhex((plan.SERVER.mac + plan.SERVER_GATEWAY.mac).replace(":", ""))
     server = IPv4Address(plan.SERVER.ipv4).packed
