@@ -20,11 +20,13 @@ ROUNDS = 5
 WRK = ("wrk", "-t1", "-c16", "-d3", f"http://{sites.SERVER}/")
 
 
-def requests_a_second(look):
+def requests_a_second(profiler=None):
     with subprocess.Popen(WRK, stdout=subprocess.PIPE, text=True) as wrk:
         while wrk.poll() is None:
             time.sleep(0.25)
-            look(time.monotonic())
+            if profiler:
+                time.sleep(profiler.wake_probes(time.monotonic()))
+                profiler.look(time.monotonic())
         return float(re.search(r"Requests/sec: +([\d.]+)", wrk.stdout.read())[1])
 
 
@@ -32,7 +34,7 @@ def watched(has_probes):
     attached = probes.Probes(sites.ADDRESSES, [sites.PORT]) if has_probes else None
     with Profiler(sites.ADDRESSES, [sites.PORT], attached) as profiler:
         profiler.look(time.monotonic())
-        return requests_a_second(profiler.look)
+        return requests_a_second(profiler)
 
 
 def in_guest():
@@ -40,7 +42,7 @@ def in_guest():
     lost = {False: [], True: []}
     with sites.nginx(Path("/run"), 10):
         for _ in range(ROUNDS):
-            alone = requests_a_second(lambda _: None)
+            alone = requests_a_second()
             for has_probes, rounds in lost.items():
                 rounds.append(100 * (1 - watched(has_probes) / alone))
     for has_probes, rounds in lost.items():

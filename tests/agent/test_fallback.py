@@ -68,7 +68,10 @@ def test_nginx_is_charged_to_the_client_that_it_is_stuck_on(stack, tmp_path):
     slow.sendall(b"GET / HT")
     idle.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
     idle.recv(1000)
+    for _ in range(40):  # New connections must show among many that last.
+        stack.enter_context(connect(FORGED))
     books, before = watch(stack, tmp_path / "access.log"), sites.cpu_seconds(worker)
+    books.until(lambda: books.last.held[key(FORGED)]["connections"] == 40)
     for _ in range(2):
         answer_all(books, [ask(COSTLY, "/costly.html"), ask(CHEAP)])
     truth = sites.cpu_seconds(worker) - before
@@ -145,3 +148,38 @@ def test_incomplete_datagrams_fill_reassembly_and_whole_ones_do_not(stack):
     counts = {s: (c["fragments"], c["incomplete_fragments"]) for s, c in books.unproven.items()}
     assert counts == {("fragment", key(FORGED)): (50, 50), ("fragment", key(CHEAP6)): (3, 0)}
     assert not books.spent
+
+
+class SteadyProbes:
+    """One client's 5,000 requests a second, of 20 microseconds each, while they measure."""
+
+    is_measuring, seconds, cpu = True, 0, 2e-5
+
+    def set_measuring(self, is_on):
+        self.is_measuring = is_on
+
+    def pass_time(self, seconds):
+        self.seconds += seconds * self.is_measuring
+        return seconds
+
+    def collect(self, sample):
+        requests, self.seconds = 5000 * self.seconds, 0
+        sample.spent[key(CHEAP)].add({"requests": requests, CPU: self.cpu * requests})
+        if self.cpu == 0:
+            sample.spent[key(COSTLY)][CPU] = requests / 5000
+
+
+def test_probes_take_glimpses_of_cheap_work_and_watch_costly_work_throughout(stack):
+    probes, now, requests = SteadyProbes(), 0, []
+    profiler = stack.enter_context(Profiler(sites.ADDRESSES, [sites.PORT], probes))
+    profiler.look(now)
+    for look in range(6):
+        probes.cpu = 0 if look == 5 else probes.cpu
+        elapsed = probes.pass_time(0.25)
+        elapsed += probes.pass_time(profiler.wake_probes(now + elapsed))
+        assert probes.seconds < 0.1 * elapsed or look == 0
+        now += elapsed
+        requests.append(profiler.look(now).spent[key(CHEAP)]["requests"] / elapsed)
+    assert requests[:5] == pytest.approx([5000] * 5)
+    assert profiler.sees_costly_work
+    assert probes.is_measuring

@@ -11,6 +11,7 @@ from agent.policies import asked, policy
 from agent.sites import SERVER, key
 from levee.agent.costs import ANYONE, PROVEN, Cost, Sample, Window
 from levee.agent.handler import Handler
+from levee.agent.watch import Budget
 from levee.agent.watchdog import Watchdog
 
 STEP = 0.1
@@ -140,6 +141,16 @@ def test_a_nat_of_long_polls_is_like_its_neighbours():
     assert not Server().run(10, polls, connections=100)
 
 
+@pytest.mark.parametrize("idle", [200, 2000])
+def test_a_pool_that_idle_clients_fill_is_not_blamed_on_a_small_nat(server, idle):
+    def load(sample):
+        hold(sample, ODD, connections=30, open_requests=30, unfinished=30)
+        for number in range(idle):
+            sample.held[number.to_bytes(4)]["connections"] = 1
+
+    assert not server.run(0.5, light_crowd, load, connections=100)
+
+
 def test_a_lone_client_has_nobody_to_be_compared_with():
     def slow_but_served(sample):
         serve(sample, ODD, 0, 1.6)
@@ -246,6 +257,15 @@ def test_unproven_cpu_gets_its_kind_limited(server, kind, limited):
         sample.unproven[kind, ANYONE]["network_cpu_seconds"] = 0.09
 
     assert asked(server.run(2, light_crowd, flood, cpu=100)) == [(kind, None)] * limited
+
+
+def test_all_services_together_keep_to_a_fifth_of_a_core():
+    budget, due, now, worked = Budget(), [0.0] * 10, 0.0, 0.0
+    while now < 100:
+        turn = due.index(min(due))
+        now, worked = max(now, due[turn]) + 0.05, worked + 0.05
+        due[turn] = now + budget.pause(0.05, now)
+    assert worked / now == pytest.approx(0.2, rel=0.05)
 
 
 @given(st.lists(st.floats(0, 100)))

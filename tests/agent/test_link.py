@@ -190,6 +190,11 @@ def test_a_report_outlasts_the_link_and_a_restart(site, fill_pool):
         assert site.arbiter.intents[0].subject == BAN
         assert site.arbiter.intents[0].seconds < 30
 
+        resets = fill_pool()
+        async with site.controller(), site.agent():  # It remembers the offence too.
+            await until(lambda: resets() == 9)
+        assert 30 < site.arbiter.intents[1].seconds <= 60
+
     asyncio.run(play())
 
 
@@ -293,6 +298,40 @@ def test_the_log_of_costs_is_exported(site):
     (row,) = json.loads(site.command("costs", "--since", "1h", "--json"))
     assert (row["service"], row["action"]) == ("=mail", "banned")
     assert len(json.loads(site.command("costs", "2001:db8::5", "--json"))) == 1
+
+
+def test_agents_that_report_together_are_all_logged(site):
+    names = [f"web-{number}" for number in range(5)]
+    for name in names:
+        credentials.Roll(site.state).enrol(name, ["web"], site.folder / f"{name}.pem")
+
+    async def speak(name):
+        async with site.call(
+            context=credentials.agent_context(site.folder / f"{name}.pem")
+        ) as call:
+            await call[1](report())
+            await call[1]()
+
+    async def play():
+        async with site.controller():
+            await asyncio.gather(*map(speak, names))
+
+    asyncio.run(play())
+    assert sorted(row["agent"] for row in CostLog(site.state).read(None, 0)) == names
+
+
+def test_enrolling_again_brings_a_new_controller_and_keeps_other_edits(site):
+    def after_enrolling(*options):
+        site.command("enrol", "one", "--service", "web", "--output", str(folder), *options)
+        config = server_config.load(folder / "agent.toml")
+        assert config.local("web").connections == 10
+        return config.controller.host
+
+    folder = site.folder / "one"
+    site.file.write_text(f'{CONFIG}[agents]\nlisten = "192.0.2.1"\n')
+    assert after_enrolling() == "192.0.2.1"
+    assert after_enrolling("--controller", "levee.example") == "levee.example"
+    assert after_enrolling() == "levee.example"
 
 
 @pytest.mark.parametrize(

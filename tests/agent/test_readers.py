@@ -1,5 +1,7 @@
 """The agent's parsers, and its own files."""
 
+import csv
+import io
 import sqlite3
 from pathlib import Path
 
@@ -8,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.sites import key
-from levee.agent import fragments, machine, outbox, server_config
+from levee.agent import cost_log, fragments, machine, outbox, server_config
 from levee.agent.access_log import AccessLog
-from levee.agent.costs import no_costs
+from levee.agent.costs import client_of, no_costs, prefix_of
 from levee.agent.messages import CostReport, Request
 from levee.agent.settings import Endpoint
 from levee.errors import LeveeError
+from levee.state_dir import StateDir
 
 LINE = b'%b - - [02/Jan/2027:11:44:06 +0000] "GET / HTTP/1.1" 200 15 "-" "\xff"\n'
 
@@ -147,3 +150,56 @@ def test_a_full_disk_stops_no_report(tmp_path, monkeypatch):
     box = outbox.Outbox(tmp_path)
     box.put([report(number) for number in range(200)])
     assert numbers(box.take()) == list(range(200))
+
+
+@given(st.one_of(st.binary(min_size=4, max_size=4), st.binary(min_size=16, max_size=16)))
+def test_no_forged_source_makes_a_report_that_cannot_be_read_back(address):
+    made = report(0).model_copy(update={"source": prefix_of(client_of(address))})
+    assert CostReport.model_validate_json(made.model_dump_json()).client == client_of(address)
+
+
+def sizes(folder):
+    return {file.name: file.stat().st_size for file in folder.iterdir()}
+
+
+def test_the_outbox_and_its_journal_stop_growing(tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "MOST_KEPT", 100)
+    box, large = outbox.Outbox(tmp_path), Request(seconds=1, reason="x" * 1000, typical={})
+    batch, seen = [report(number, large) for number in range(100)], []
+    for _ in range(2):
+        for _ in range(100):  # Over 10 MB, where SQLite's journal starts anew at 4.
+            box.put(batch)
+        seen.append(sizes(tmp_path))
+    assert seen[1] == pytest.approx(seen[0], rel=0.05)
+    assert seen[1]["outbox.db"] < 500_000
+    assert seen[1]["outbox.db-wal"] < 5 << 20
+
+
+def costs(first, count, reason=""):
+    facts = "a", "web", "connections", "192.0.2.1", 5, "", reason, "{}"
+    return [cost_log.Row(str(n), n, *facts) for n in range(first, first + count)]
+
+
+def test_the_cost_log_and_its_journal_stop_growing_while_a_reader_pauses(tmp_path, monkeypatch):
+    monkeypatch.setattr(cost_log, "MOST_ROWS", 200)
+    log, seen = cost_log.CostLog(StateDir(tmp_path)), []
+    log.add(costs(0, 200))
+    paused = log.read(None, 0)
+    next(paused)
+    for half in range(2):
+        for turn in range(20):
+            log.add(costs(200 + 2000 * half + 100 * turn, 100, "x" * 3000))
+        seen.append(sizes(tmp_path))
+    assert seen[1] == pytest.approx(seen[0], rel=0.15)
+    assert seen[1]["costs.db"] < 2 << 20
+    assert seen[1]["costs.db-wal"] < 5 << 20
+    assert len(list(log.read(None, 0))) == len(list(log.read(None, 4000))) == 200
+
+
+def test_a_long_log_comes_in_order_and_with_no_formula(tmp_path):
+    log, file = cost_log.CostLog(StateDir(tmp_path)), io.StringIO()
+    log.add(costs(0, 2100, "dear;=1+1")[::-1])
+    cost_log.write_csv(log.read(None, 0), file)
+    rows = list(csv.DictReader(io.StringIO(file.getvalue())))
+    assert [row["time"] for row in rows] == sorted({row["time"] for row in rows})
+    assert [row["reason"] for row in rows] == ["dear;'=1+1"] * 2100

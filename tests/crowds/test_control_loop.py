@@ -1,6 +1,7 @@
 """The control loop on simulated traces."""
 
 import math
+from random import Random
 from statistics import median
 
 import pytest
@@ -61,6 +62,18 @@ def test_a_crowd_is_found_held_at_capacity_and_let_go(capacity, seed):
     assert END <= run.alarms[-1][0] <= END + 10
     assert goodput(run) >= 0.9 * capacity
     assert latency(run) < 0.25
+
+
+@pytest.mark.parametrize("spread", [1, 1.5, 2])
+def test_more_requests_are_served_than_without_control_however_uneven_their_sizes(spread):
+    def run(is_enforced):
+        random, mean = Random(0), math.log(PAGE_BYTES) - spread**2 / 2
+        crowd = Stream(
+            CROWD.rate, page_bytes=lambda _: min(1e6, random.lognormvariate(mean, spread))
+        )
+        return simulate(crowd, until=END, is_enforced=is_enforced)
+
+    assert len(served(run(True))) > 1.25 * len(served(run(False)))
 
 
 def test_the_states_follow_the_paper():

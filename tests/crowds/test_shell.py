@@ -1,6 +1,7 @@
 """What lies between the control loop and a switch, a disk or `status`."""
 
 import json
+from functools import cache
 
 import pytest
 
@@ -33,6 +34,7 @@ def test_a_sharp_cut_is_written_at_once():
     assert meters.writes({7: bucket_of(5)}, 0.5)[7].rate < 5
 
 
+@cache
 def crowded(**options):
     streams = [Stream(step(60, 300, 10)), Stream(lambda _: 10, servers=(2,))]
     return Simulation(streams, lambda _: 120, **options).run(20).service
@@ -51,6 +53,12 @@ def test_history_outlasts_a_restart(tmp_path):
     history = Memory(StateDir(tmp_path)).history("switch", "a/b")
     assert history["1"]["usual"] == pytest.approx(60, rel=0.15)
     assert history == {key: pytest.approx(each, abs=0.001) for key, each in service.history.items()}
+
+
+def test_a_quiet_servers_history_outlasts_a_second_restart():
+    history = crowded().history
+    run = Simulation([Stream(lambda _: 60)], lambda _: 120, history=history).run(1)
+    assert run.service.history["2"] == history["2"]
 
 
 @pytest.mark.parametrize(

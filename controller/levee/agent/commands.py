@@ -56,7 +56,8 @@ def enrol(
     if address.host in ("0.0.0.0", "::"):
         raise LeveeError("the controller listens on every address; name one with --controller")
     folder = output or Path(name)
-    enrolment.enrol(StateDir(config.state_dir), name, service or watched, address, folder)
+    state = StateDir(config.state_dir)
+    enrolment.enrol(state, name, service or watched, address, folder, insist=bool(controller))
     print(f"Move {folder} to the server as {SERVER_CONFIG.parent}, and there: levee agent run")
     if config.agents.listen.host == "127.0.0.1":
         fix = 'for another, add an [agents] table with listen = "ADDRESS", and enrol again'

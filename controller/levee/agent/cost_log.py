@@ -3,6 +3,7 @@
 import csv
 import json
 import sqlite3
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, TextIO
 
 from levee.agent.costs import NAMES
 from levee.errors import LeveeError
+from levee.lists import spreadsheet
 from levee.state_dir import StateDir
 
 MOST_ROWS = 500_000
@@ -23,6 +25,9 @@ CREATE TABLE IF NOT EXISTS costs (
     action TEXT, reason TEXT, cost TEXT, UNIQUE (agent, id)
 );
 """
+_CHOOSE = "SELECT rowid FROM costs WHERE time >= ? AND source = coalesce(?, source) ORDER BY time"
+_FETCH = "SELECT costs.* FROM json_each(?) CROSS JOIN costs ON costs.rowid = value ORDER BY key"
+_PAGE = 1000
 
 
 class Row(NamedTuple):
@@ -51,17 +56,23 @@ class CostLog:
             db.execute(f"DELETE FROM costs WHERE rowid <= ({newest}) - ?", (MOST_ROWS,))
 
     def read(self, source: str | None, since: float) -> Iterator[dict[str, Any]]:
-        query = "SELECT * FROM costs WHERE time >= ? AND source = coalesce(?, source) ORDER BY time"
+        """In the order of time."""
+        for row in self._rows(source, since):
+            when = datetime.fromtimestamp(row[1], UTC).isoformat(timespec="milliseconds")
+            yield dict(zip(_FACTS, (when, *row[2:-1]), strict=True)) | json.loads(row[-1])
+
+    def _rows(self, source: str | None, since: float) -> Iterator[tuple[Any, ...]]:
+        """In pages, since the journal would grow for as long as a reader paused within a query."""
         try:
             if not self.file.exists():
                 return
             with closing(sqlite3.connect(self.file)) as db:
                 if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                     return  # The controller is making it at this moment.
-                for row in map(Row._make, db.execute(query, (since, source))):
-                    when = datetime.fromtimestamp(row.time, UTC).isoformat(timespec="milliseconds")
-                    facts = dict(zip(_FACTS, (when, *row[2:-1]), strict=True))
-                    yield facts | json.loads(row.cost)
+                chosen = array("q", (number for (number,) in db.execute(_CHOOSE, (since, source))))
+                for first in range(0, len(chosen), _PAGE):
+                    page = json.dumps(chosen[first : first + _PAGE].tolist())
+                    yield from db.execute(_FETCH, (page,)).fetchall()
         except (PermissionError, sqlite3.Error) as error:
             raise LeveeError(f"cannot read {self.file}: {error}") from None
 
@@ -70,14 +81,13 @@ _FACTS = Row._fields[1:-1]
 
 
 def write_csv(rows: Iterable[dict[str, Any]], file: TextIO) -> None:
-    writer = csv.DictWriter(file, (*_FACTS, *NAMES), extrasaction="ignore")
-    writer.writeheader()
+    columns = *_FACTS, *NAMES
+    writer = csv.writer(file)
+    writer.writerow(columns)
     for row in rows:
-        # A spreadsheet would run these as formulas.
-        risky = (
-            key for key in ("service", "reason") if row[key].lstrip().startswith(tuple("=+-@"))
-        )
-        writer.writerow(row | {key: f"'{row[key]}" for key in risky})
+        for key in ("service", "action", "reason"):
+            row[key] = spreadsheet.guard(row[key])
+        writer.writerow(map(row.get, columns))
 
 
 def write_json(rows: Iterable[dict[str, Any]], file: TextIO) -> None:

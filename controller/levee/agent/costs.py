@@ -5,7 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
-from typing import Any, Generic, TypeVar
+from operator import itemgetter
+from typing import Any, Generic, Self, TypeVar
 
 from levee.addresses.prefixes import Prefix
 from levee.intents import Kind
@@ -43,24 +44,25 @@ class Cost(dict[str, float]):
 
     def add(self, other: Mapping[str, float], times: float = 1) -> None:
         for name, amount in other.items():
-            self[name] += amount * times
+            self[name] = self.get(name, 0) + amount * times
 
     def cpu(self) -> float:
         return sum([self.get(name, 0.0) for name in _CPU])
 
     def megabytes(self) -> float:
-        application = max(self["application_allocated_bytes"], self["application_held_bytes"])
-        return (application + self["transport_held_bytes"]) / 1e6
+        get = self.get
+        application = max(get("application_allocated_bytes", 0), get("application_held_bytes", 0))
+        return (application + get("transport_held_bytes", 0)) / 1e6
 
     def unfinished(self) -> float:
-        return self["unfinished"]
+        return self.get("unfinished", 0)
 
     def done(self) -> float:
         """What the server has got done for it, in requests."""
-        return self["requests"] + self["bytes"] / _BYTES_LIKE_A_REQUEST
+        return self.get("requests", 0) + self.get("bytes", 0) / _BYTES_LIKE_A_REQUEST
 
     def work(self) -> float:
-        return self.done() + self["open_requests"]
+        return self.done() + self.get("open_requests", 0)
 
     def shown(self) -> dict[str, float]:
         return {name: amount for name in NAMES if (amount := round(self[name], 6)) > 0}
@@ -113,11 +115,25 @@ def costliest(costs: Mapping[K, Cost], count: int) -> dict[K, Cost]:
         return dict(costs)
     measures: tuple[Callable[[Cost], float], ...] = Cost.cpu, Cost.megabytes, Cost.unfinished
     chosen: dict[K, Cost] = {}
-    for measure in (*measures, lambda cost: cost["incomplete_fragments"], Cost.work):
-        using = [item for item in costs.items() if measure(item[1]) and item[0] not in chosen]
-        room = (count - len(chosen)) // 2
-        chosen.update(heapq.nlargest(room, using, key=lambda item: measure(item[1])))
+    for measure in (*measures, lambda cost: cost.get("incomplete_fragments", 0), Cost.work):
+        amounts = zip(costs, map(measure, costs.values()), strict=True)
+        using = [item for item in amounts if item[1] and item[0] not in chosen]
+        leaders = heapq.nlargest((count - len(chosen)) // 2, using, key=itemgetter(1))
+        chosen.update((source, costs[source]) for source, _ in leaders)
     return chosen
+
+
+@dataclass
+class _Trimmed(Generic[K]):
+    kept: dict[K, Cost]
+    rest: Cost
+
+    @classmethod
+    def of(cls, costs: Mapping[K, Cost]) -> Self:
+        kept, rest = costliest(costs, _MOST_IN_A_SAMPLE), Cost()
+        for source in costs.keys() - kept.keys():
+            rest.add(costs[source])
+        return cls(kept, rest)
 
 
 class Window(Generic[K]):
@@ -125,15 +141,17 @@ class Window(Generic[K]):
 
     def __init__(self, seconds: float) -> None:
         self.costs: Costs[K] = no_costs()
+        self.rest = Cost()
+        """What all the others cost together."""
         self._seconds = seconds
-        self._samples: deque[tuple[float, dict[K, Cost]]] = deque()
-        self._held: dict[K, Cost] = {}
+        self._samples: deque[tuple[float, _Trimmed[K]]] = deque()
+        self._held: _Trimmed[K] = _Trimmed.of({})
         self._mentions: dict[K, int] = defaultdict(int)
         self._size = 0
 
     def add(self, now: float, spent: Mapping[K, Cost], held: Mapping[K, Cost]) -> None:
-        self._samples.append((now, costliest(spent, _MOST_IN_A_SAMPLE)))
-        before, self._held = self._held, costliest(held, _MOST_IN_A_SAMPLE)
+        self._samples.append((now, _Trimmed.of(spent)))
+        before, self._held = self._held, _Trimmed.of(held)
         self._count(self._samples[-1][1], 1)
         self._count(self._held, 1)
         self._count(before, -1)
@@ -141,13 +159,14 @@ class Window(Generic[K]):
             self._count(self._samples.popleft()[1], -1)
 
     def forget(self, source: K) -> None:
-        for costs in (self._held, *(costs for _, costs in self._samples)):
-            if source in costs:
-                self._count({source: costs.pop(source)}, -1)
+        for part in (self._held, *(part for _, part in self._samples)):
+            if source in part.kept:
+                self._count(_Trimmed({source: part.kept.pop(source)}, Cost()), -1)
 
-    def _count(self, costs: Mapping[K, Cost], sign: int) -> None:
-        self._size += sign * len(costs)
-        for source, cost in costs.items():
+    def _count(self, part: _Trimmed[K], sign: int) -> None:
+        self.rest.add(part.rest, sign)
+        self._size += sign * len(part.kept)
+        for source, cost in part.kept.items():
             self._mentions[source] += sign
             if self._mentions[source]:
                 self.costs[source].add(cost, sign)

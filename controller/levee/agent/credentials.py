@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from levee.errors import LeveeError
 from levee.state_dir import StateDir
@@ -50,9 +51,12 @@ class Roll:
     def members(self) -> list[Member]:
         return [each for file in self.folder.glob("*.json") if (each := _read_member(file))]
 
-    def find(self, certificate: bytes) -> Member | None:
-        fingerprint = _fingerprint(certificate)
-        return next((each for each in self.members() if each.fingerprint == fingerprint), None)
+    def find(self, link: ssl.SSLObject) -> Member | None:
+        """Who is at the other end. Its name can be trusted, since the controller has signed it."""
+        signed: Any = link.getpeercert()
+        member = _read_member(self._file(dict(signed["subject"][0])["commonName"]))
+        is_current = member and member.fingerprint == _fingerprint(link.getpeercert(True) or b"")
+        return member if is_current else None
 
     def holds(self, member: Member) -> bool:
         return _read_member(self._file(member.name)) == member

@@ -11,7 +11,7 @@ from levee.agent import credentials, messages
 from levee.agent.messages import Answer, CostReport, Update, Welcome
 from levee.agent.outbox import Outbox
 from levee.agent.server_config import ServerConfig
-from levee.agent.watch import Watch
+from levee.agent.watch import Budget, Watch
 from levee.tasks import race
 
 _HEARTBEAT_SECONDS = 1
@@ -54,9 +54,13 @@ class Daemon:
 
     def _adopt(self, welcome: Welcome) -> None:
         if welcome.services != {name: watch.policy for name, watch in self._watches.items()}:
+            budget = Budget()
             self._watches = {
-                name: Watch(name, policy, self._config) for name, policy in welcome.services.items()
+                name: Watch(name, policy, self._config, budget)
+                for name, policy in welcome.services.items()
             }
+            for name, watch in self._watches.items():
+                watch.recall(self._outbox.offences(name))
             self._outbox.remember(welcome)
             self._has_new_policy.set()
 
@@ -117,6 +121,8 @@ class Daemon:
                 log.info("%s: nothing done about %s: %s", each.service, each.source or "all", why)
             elif watch := self._watches.get(each.service):
                 watch.enforced(each)
+                if not each.only_closes:
+                    self._outbox.note_offence(each)
         if len(reports) < messages.MOST_REPORTS:
             is_starting = len(health) < len(self._watches)
             with suppress(TimeoutError):

@@ -43,6 +43,8 @@ class Agents:
         self._roll = Roll(post.state)
         self._log = CostLog(post.state)
         self._log_trouble: str | None = None
+        self._unlogged: list[Row] = []
+        self._logging = asyncio.Lock()
         self._policies = {
             service.name: Policy.model_validate(
                 service.model_dump(mode="json", include={"address", "ports"})
@@ -113,7 +115,7 @@ class Agents:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             await writer.start_tls(self._tls, ssl_handshake_timeout=messages.PATIENCE_SECONDS)
-            member = self._roll.find(writer.get_extra_info("ssl_object").getpeercert(True))
+            member = self._roll.find(writer.get_extra_info("ssl_object"))
             if member is None:
                 await messages.send(writer, Welcome(refusal=f"not enrolled; run {_ENROL} again"))
                 await messages.receive(reader, Update)  # The agent hangs up once it has read that.
@@ -185,9 +187,17 @@ class Agents:
     async def _record(
         self, agent: str, reports: list[CostReport], refusals: dict[str, str]
     ) -> None:
-        if rows := [_row(agent, report, refusals.get(report.id)) for report in reports]:
+        """Agents that report together share one write, and take no more than one thread."""
+        if not reports:
+            return
+        self._unlogged += (_row(agent, report, refusals.get(report.id)) for report in reports)
+        batch = self._unlogged
+        async with self._logging:
+            if batch is not self._unlogged:
+                return
+            self._unlogged = []
             try:
-                await asyncio.to_thread(self._log.add, rows)
+                await asyncio.to_thread(self._log.add, batch)
                 self._log_trouble = None
             except sqlite3.Error as error:
                 self._log_trouble = f"costs are not logged: {self._log.file}: {error}"

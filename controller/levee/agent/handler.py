@@ -19,6 +19,7 @@ from levee.agent.costs import (
 from levee.agent.messages import CostReport, Policy, Request, Traffic
 from levee.agent.thresholds import MEASURES, Judge
 from levee.agent.watchdog import Watchdog
+from levee.holds import Hold
 from levee.intents import Kind
 
 Source = tuple[Traffic, Client]
@@ -47,7 +48,7 @@ class Handler:
         ]
         self._set_aside: dict[Source, float] = {}
         """Until when each stays out of the ranking: it is dealt with, or cannot be."""
-        self._offences: dict[Source, tuple[int, float]] = {}
+        self._offences: dict[Source, Hold] = {}
         self._learnt_at = self._logged_at = self._cleared_at = float("-inf")
 
     def step(self, sample: Sample, now: float) -> list[CostReport]:
@@ -72,15 +73,13 @@ class Handler:
 
     def enforced(self, source: Source, now: float) -> None:
         """Makes its next block longer. A refused request counts as no offence."""
-        count = self._repeats(source, now)
-        self._offences.pop(source, None)
-        self._offences[source] = count + 1, now
+        hold = self._offences[source] = self._offences.pop(source, None) or self._first_hold()
+        hold.begin(now)
         if len(self._offences) > _MOST_OFFENDERS:
             del self._offences[next(iter(self._offences))]
 
-    def _repeats(self, source: Source, now: float) -> int:
-        count, last = self._offences.get(source, (0, now))
-        return count if now - last < _FORGIVEN_AFTER else 0
+    def _first_hold(self) -> Hold:
+        return Hold(self._policy.block, self._policy.longest_block, _FORGIVEN_AFTER)
 
     def _release(self, now: float) -> None:
         """Nobody is punished twice for one cost."""
@@ -98,7 +97,7 @@ class Handler:
             measure = judge.measure
             if not (pressure := self.watchdog.pressure.intersection(measure.pressures)):
                 continue
-            for suspect in judge.suspects(costs):
+            for suspect in judge.suspects(costs, self.clients.rest):
                 cost = costs[suspect.client]
                 if cost[PROVEN] and not self._is_trusted(suspect.client):
                     reason = (
@@ -164,14 +163,13 @@ class Handler:
     def _takes_cpu(self, total: Cost) -> bool:
         if "cpu" not in self.watchdog.pressure or total.cpu() < _LEAST_UNPROVEN_CPU:
             return False
-        served = sum(map(Cost.cpu, self.clients.costs.values()))
+        served = sum(map(Cost.cpu, self.clients.costs.values())) + self.clients.rest.cpu()
         return total.cpu() >= _WASTEFUL_SHARE * (total.cpu() + served)
 
     def _ask(
         self, source: Source, cost: Cost, reason: str, typical: Mapping[str, float], now: float
     ) -> CostReport:
-        doubled = self._policy.block * 2 ** min(self._repeats(source, now), 32)
-        seconds = min(doubled, self._policy.longest_block)
+        seconds = (self._offences.get(source) or self._first_hold()).seconds_from(now)
         self._set_aside[source] = now + seconds
         shown = {name: round(max(0.0, amount), 6) for name, amount in typical.items()}
         return self._report(source, cost, Request(seconds=seconds, reason=reason, typical=shown))

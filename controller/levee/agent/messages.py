@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from levee.agent.costs import ANYONE, Client, client_of
 from levee.agent.settings import Thresholds
 from levee.config_types import Address, Name
 from levee.intents import Ban, Limit, Subject
@@ -67,6 +68,10 @@ class CostReport(BaseModel):
     @property
     def only_closes(self) -> bool:
         return bool(self.request and self.request.only_close)
+
+    @property
+    def client(self) -> Client:
+        return client_of(self.source.network_address.packed) if self.source else ANYONE
 
     @property
     def subject(self) -> Subject | None:

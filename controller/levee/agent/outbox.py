@@ -1,4 +1,4 @@
-"""What an agent keeps on disk: the reports that the controller lacks, and its last policy."""
+"""What an agent keeps on disk: undelivered reports, its last policy, and recent offences."""
 
 import logging
 import sqlite3
@@ -6,10 +6,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from levee.agent.messages import MOST_REPORTS, CostReport, Welcome
+from levee.agent.costs import Client
+from levee.agent.messages import MOST_REPORTS, CostReport, Traffic, Welcome
 from levee.errors import LeveeError
 
 MOST_KEPT = 200_000
+MOST_OFFENCES = 10_000
 
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;
@@ -18,6 +20,7 @@ PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS requests (made REAL, report TEXT);
 CREATE TABLE IF NOT EXISTS samples (made REAL, report TEXT);
 CREATE TABLE IF NOT EXISTS policy (only INTEGER PRIMARY KEY, welcome TEXT);
+CREATE TABLE IF NOT EXISTS offences (made REAL, service TEXT, traffic TEXT, client BLOB);
 """
 # In the order in which they leave. Samples never crowd a request out.
 _QUEUES = ("requests", "samples")
@@ -45,9 +48,7 @@ class Outbox:
         for queue in _QUEUES:
             chosen = (each for each in reports if bool(each.request) == (queue == "requests"))
             if rows := [(time.time(), each.model_dump_json()) for each in chosen]:
-                self._write(f"INSERT INTO {queue} VALUES (?, ?)", rows)
-                newest = f"SELECT max(rowid) FROM {queue}"
-                self._write(f"DELETE FROM {queue} WHERE rowid <= ({newest}) - ?", [(MOST_KEPT,)])
+                self._append(queue, rows, MOST_KEPT)
 
     def take(self) -> list[CostReport]:
         """The next batch, which stays until `delivered`."""
@@ -71,6 +72,20 @@ class Outbox:
     def recall(self) -> Welcome:
         row = self._db.execute("SELECT welcome FROM policy").fetchone()
         return Welcome.model_validate_json(row[0]) if row else Welcome()
+
+    def note_offence(self, report: CostReport) -> None:
+        row = time.time(), report.service, report.traffic, report.client
+        self._append("offences", [row], MOST_OFFENCES)
+
+    def offences(self, service: str) -> list[tuple[float, Traffic, Client]]:
+        """Each with its age in seconds, oldest first."""
+        query = "SELECT max(0, ? - made), traffic, client FROM offences WHERE service = ?"
+        return self._db.execute(f"{query} ORDER BY rowid", (time.time(), service)).fetchall()
+
+    def _append(self, table: str, rows: Sequence[tuple[object, ...]], most: int) -> None:
+        self._write(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        newest = f"SELECT max(rowid) FROM {table}"
+        self._write(f"DELETE FROM {table} WHERE rowid <= ({newest}) - ?", [(most,)])
 
     def _write(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
         try:

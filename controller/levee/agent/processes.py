@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Set
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Set
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from levee import procfs
@@ -26,6 +26,8 @@ class Process:
     memory: int
     sockets: Set[int] = frozenset()
     is_newborn: bool = False
+    descriptors: Mapping[int, int] = field(default_factory=dict)
+    """The sockets' inodes, by their numbers."""
 
 
 class Processes:
@@ -59,7 +61,11 @@ class Processes:
                 self.members[pid] = process
         for pid, process in self.members.items():
             process.is_newborn = pid in born
-            process.sockets = _sockets_now(pid, process, before.get(pid), accepted)
+            if (old := before.get(pid)) and _is_at_rest(process, old):
+                process.descriptors, process.sockets = old.descriptors, old.sockets
+            else:
+                process.descriptors = _descriptors(pid, old.descriptors if old else {}, accepted)
+                process.sockets = set(process.descriptors.values())
         if is_due:
             self._searched_at = now
             self.pool_size = _pool_size(self.members)
@@ -75,18 +81,19 @@ def read(folder: str) -> Process | None:
     return Process(int(fields[1]), fields[0] == b"R", int(fields[17]), cpu, reaped, memory)
 
 
-def _sockets_now(pid: int, process: Process, old: Process | None, accepted: Set[int]) -> Set[int]:
-    """Listing descriptors is dear, and needless for a process at rest or one with thousands."""
-    if old and (old.cpu, old.memory) == (process.cpu, process.memory) and not process.is_running:
-        return old.sockets
-    if old and len(old.sockets) > 32 and len(still := old.sockets & accepted) > 32:
-        return still
-    return _sockets(pid)
+def _is_at_rest(process: Process, old: Process) -> bool:
+    return (old.cpu, old.memory) == (process.cpu, process.memory) and not process.is_running
 
 
-def _sockets(pid: int) -> set[int]:
-    links = (procfs.link(f"/proc/{pid}/fd/{fd}") for fd in procfs.numbered(f"/proc/{pid}/fd"))
-    return {int(link[8:-1]) for link in links if link.startswith("socket:[")}
+def _descriptors(pid: int, known: Mapping[int, int], accepted: Set[int]) -> dict[int, int]:
+    """Links are dear to read, so a descriptor is taken to stay with a connection that lasts."""
+    found = {}
+    for number in procfs.numbered(f"/proc/{pid}/fd"):
+        if (inode := known.get(number, 0)) in accepted:
+            found[number] = inode
+        elif (link := procfs.link(f"/proc/{pid}/fd/{number}")).startswith("socket:["):
+            found[number] = int(link[8:-1])
+    return found
 
 
 def _holders(pids: Collection[int], sockets: Set[int]) -> set[int]:
@@ -96,7 +103,7 @@ def _holders(pids: Collection[int], sockets: Set[int]) -> set[int]:
         for pid in (pids if sockets else ())
         if procfs.link(f"/proc/{pid}/ns/net") == here
         and procfs.read(f"/proc/{pid}/comm") != _INIT
-        and not sockets.isdisjoint(_sockets(pid))
+        and not sockets.isdisjoint(_descriptors(pid, {}, set()).values())
     }
 
 

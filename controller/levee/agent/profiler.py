@@ -10,7 +10,7 @@ from levee.agent import fragments
 from levee.agent.access_log import AccessLog
 from levee.agent.attribution import Attribution
 from levee.agent.connections import MOST_FOLLOWED, Connections
-from levee.agent.costs import PROVEN, Client, Costs, Sample
+from levee.agent.costs import NAMES, PROVEN, Client, Costs, Sample
 from levee.agent.machine import Machine
 from levee.agent.probes import Probes
 from levee.agent.processes import Processes
@@ -21,7 +21,9 @@ _SNIFF_FROM_PERCENT = 1
 _COSTLY_REQUEST_SECONDS = 0.005
 _COSTLY_SHARE = 0.1
 _BUSY_REQUESTS_A_SECOND = 1000
-_RESTING_LOOKS = 3
+_GLIMPSE_SECONDS = 0.02
+# One allocation can be large, so a glimpse says little of the others.
+_STEADY = {name for name in NAMES if not name.endswith("allocated_bytes")}
 
 
 class Profiler(ExitStack):
@@ -48,9 +50,8 @@ class Profiler(ExitStack):
         self._attribution = Attribution()
         self._machine = Machine()
         self._sniffer: fragments.Sniffer | None = None
-        self._located_at = self._looked_at = float("-inf")
+        self._located_at = self._looked_at = self._woken_at = float("-inf")
         self._may_sniff = True
-        self._looks_to_rest = 0
         self.callback(self._stop_sniffing)
 
     def layers(self) -> dict[str, str | None]:
@@ -86,12 +87,12 @@ class Profiler(ExitStack):
     def look(self, now: float) -> Sample:
         sample, connections, processes = Sample(), self._connections, self._processes
         elapsed, self._looked_at = now - self._looked_at, now
+        if self._probes:  # First, since the rest of a look would lengthen a glimpse.
+            self._read_probes(self._probes, sample, now, elapsed)
         connections.step(self.sockets, now, sample)
         processes.step(connections.listeners, connections.accepted.keys(), now)
         charges, shared = self._attribution.step(processes.members, connections.accepted, sample)
-        if self._probes:
-            self._read_probes(self._probes, sample, elapsed)
-        else:
+        if not self._probes:
             sample.spent = charges
             self._share_out(shared, sample.spent, elapsed)
             self._judge_pace(sample, elapsed)
@@ -113,15 +114,23 @@ class Profiler(ExitStack):
         """Those that were so at the last look."""
         return destroy(self._connections.stalled.pop(client, ()))
 
-    def _read_probes(self, probes: Probes, sample: Sample, elapsed: float) -> None:
-        """While all work is cheap and there is much of it, the probes measure one look in four."""
-        if self._looks_to_rest:
-            self._looks_to_rest -= 1
-        else:
-            probes.collect(sample)
-            self._judge_pace(sample, elapsed)
-            self._looks_to_rest = _RESTING_LOOKS if self.is_busy else 0
-        probes.set_measuring(not self._looks_to_rest)
+    def wake_probes(self, now: float) -> float:
+        """Call it before each look. Returns how long that look should wait for a glimpse."""
+        if not (self._probes and self.is_busy):
+            return 0
+        self._probes.set_measuring(True)
+        self._woken_at = now
+        return _GLIMPSE_SECONDS
+
+    def _read_probes(self, probes: Probes, sample: Sample, now: float, elapsed: float) -> None:
+        """While all work is cheap and there is much of it, a glimpse stands for the whole time."""
+        measured = min(elapsed, now - self._woken_at) if self.is_busy else elapsed
+        probes.collect(sample)
+        self._judge_pace(sample, measured)
+        probes.set_measuring(not self.is_busy)
+        if self.is_busy and measured < elapsed:
+            for cost in (*sample.spent.values(), *sample.unproven.values()):
+                cost.update({n: cost[n] * elapsed / measured for n in cost.keys() & _STEADY})
 
     def _share_out(self, shared: float, spent: Costs[Client], elapsed: float) -> None:
         """Counts each client's requests, and splits among them the CPU that has no sure owner."""

@@ -83,8 +83,8 @@ class Judge:
             self._lessons += 1
             self._in_calm = self._in_calm.towards(found, max(_LEARNING_RATE, 1 / self._lessons))
 
-    def suspects(self, costs: Mapping[Client, Cost]) -> list[Suspect]:
-        """Those over their thresholds, costliest first."""
+    def suspects(self, costs: Mapping[Client, Cost], rest: Cost) -> list[Suspect]:
+        """Those over their thresholds, costliest first. `rest` is the sum of all other clients."""
         floor = self._limit or self.measure.floor
         amounts = ((self.measure.of(cost), client) for client, cost in costs.items())
         heavy = sorted((each for each in amounts if each[0] > floor), reverse=True)
@@ -104,7 +104,7 @@ class Judge:
             if amount > (threshold := self._threshold(costs[client], typical))
         ]
         whole = (lambda c: c["connections"]) if self.measure is CONNECTIONS else self.measure.of
-        used = sum(map(whole, costs.values()))
+        used = sum(map(whole, costs.values())) + whole(rest)
         return found if sum(each.amount for each in found) >= _LEAST_SHARE * used else []
 
     def _threshold(self, cost: Cost, typical: Typical) -> float:

@@ -3,30 +3,42 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from levee.agent.costs import ANYONE, client_of
+from levee.agent.costs import Client
 from levee.agent.handler import Handler
-from levee.agent.messages import CostReport, Health, Policy
+from levee.agent.messages import CostReport, Health, Policy, Traffic
 from levee.agent.probes import NoProbesError, Probes
 from levee.agent.profiler import Profiler
 from levee.agent.server_config import ServerConfig
 from levee.errors import LeveeError
 
-_CALM_PAUSE = 0.25
+_CALM_PAUSE = 0.25  # Probes rest for this long, which must exceed LONGEST_LAP in bpf/books.c.
 _PRESSED_PAUSE = 0.1
 _COSTLY_PAUSE = 0.04
-# However many connections there are, the agent takes at most a fifth of a core.
-_PAUSE_PER_WORK = 4
+_CORE_SHARE = 0.2
 
 log = logging.getLogger(__name__)
 
 
+class Budget:
+    """Keeps all of an agent's watches together to a share of one core."""
+
+    def __init__(self) -> None:
+        self._paid_at = float("-inf")
+
+    def pause(self, work: float, now: float) -> float:
+        """What must follow `work`, which has just ended."""
+        self._paid_at = max(self._paid_at, now - work) + work / _CORE_SHARE
+        return self._paid_at - now
+
+
 class Watch:
-    def __init__(self, service: str, policy: Policy, config: ServerConfig) -> None:
+    def __init__(self, service: str, policy: Policy, config: ServerConfig, budget: Budget) -> None:
         self.policy = policy
         self._service = service
         self._config = config
+        self._budget = budget
         self._handler = Handler(service, policy)
         self._profiler: Profiler | None = None
         self._usage: dict[str, float] = {}
@@ -47,8 +59,13 @@ class Watch:
             while True:
                 began = time.thread_time()
                 report(self._step(profiler, time.monotonic()))
-                work = time.thread_time() - began
-                await asyncio.sleep(max(self._pause(profiler), _PAUSE_PER_WORK * work))
+                owed = self._budget.pause(time.thread_time() - began, time.monotonic())
+                await asyncio.sleep(max(self._pause(profiler), owed))
+                await asyncio.sleep(profiler.wake_probes(time.monotonic()))
+
+    def recall(self, offences: Iterable[tuple[float, Traffic, Client]]) -> None:
+        for age, traffic, client in offences:
+            self._handler.enforced((traffic, client), time.monotonic() - age)
 
     def health(self) -> Health | None:
         if self._profiler is None:
@@ -63,7 +80,7 @@ class Watch:
 
     def enforced(self, report: CostReport) -> None:
         """Only now may sockets close: the controller alone knows the allow list and the mode."""
-        client = client_of(report.source.network_address.packed) if report.source else ANYONE
+        client = report.client
         if not report.only_closes:
             self._handler.enforced((report.traffic, client), time.monotonic())
         if report.traffic == "connections" and self._profiler:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from levee.crowds.findings import finding
@@ -16,7 +15,7 @@ from levee.crowds.samples import TICK_SECONDS, Observation, Seat, Seating
 from levee.crowds.server import Server
 from levee.defence import Defence, Link, Post, Report
 from levee.errors import LeveeError
-from levee.p4runtime.session import LinkError, Session
+from levee.outposts import Outposts
 from levee.stopping import Tell
 from levee.tasks import race
 
@@ -25,10 +24,16 @@ _SAVE_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class _Watch:
-    policing: Policing
-    loop: ControlLoop
+    def __init__(self, policing: Policing, loop: ControlLoop, memory: Memory) -> None:
+        self.link, self.policing, self.loop, self._memory = policing.link, policing, loop, memory
+
+    def note(self) -> None:
+        self._memory.note(self.link.steward.site.name, self.loop)
+
+    def stop(self) -> None:
+        self.policing.stop()
+        self.note()
 
 
 class CrowdDefence:
@@ -39,8 +44,7 @@ class CrowdDefence:
         self._observed = {service.name for service in services if service.mode == "observe"}
         self._gated = {service.name for service in services if service.gate}
         self._memory = Memory(post.state)
-        self._watches: dict[Session, _Watch] = {}
-        self._problems = ["is starting"]
+        self._watches = Outposts(post, self._begin, table=TABLE, stage="admission stage")
         self._hot_spots: dict[str, set[str]] = {name: set() for name in self._fixed_rates}
         self._since = dict.fromkeys(self._fixed_rates, time.time())
 
@@ -50,8 +54,7 @@ class CrowdDefence:
             await race(self._keep_stepping(), self._keep_saving())
         finally:
             self._post.handover.crowded = {}
-            for session in list(self._watches):
-                self._end(session)
+            self._watches.stop()
             self._memory.save()
 
     def report(self) -> Report:
@@ -67,41 +70,29 @@ class CrowdDefence:
             for name, number in link.numbers.items()
             if name in services and link.steward.activity[number].bypassed
         ]
-        return Report(services, self._problems, warnings)
+        return Report(services, self._watches.problems, warnings)
 
     async def handle(self, request: dict[str, Any], tell: Tell) -> Any:
         raise LeveeError("admission takes no commands; see `levee status`")
 
     async def _keep_stepping(self) -> None:
+        began = time.monotonic()
         while True:
-            began = time.monotonic()
-            links = {link.session: link for link in self._post.links()}
-            for session, watch in list(self._watches.items()):
-                if links.get(session) != watch.policing.link:
-                    self._end(session)
-            self._problems = [*filter(None, await asyncio.gather(*map(self._step, links.values())))]
+            await self._watches.follow(self._start)
             self._log_changes()
             await asyncio.sleep(max(began + TICK_SECONDS - time.monotonic(), TICK_SECONDS / 2))
+            began = time.monotonic()
+            await self._watches.each(lambda watch: self._enforce(watch, self._decide(watch)))
 
-    async def _step(self, link: Link) -> str | None:
-        """Returns why it could not. A switch that fails is begun anew."""
-        if TABLE not in link.session.schema.tables:
-            return f"switch {link.steward.site.name}: its pipeline has no admission stage"
-        try:
-            if watch := self._watches.get(link.session):
-                seatings = self._decide(watch)
-            else:
-                watch = self._watches[link.session] = self._begin(link)
-                await watch.policing.start()
-                seatings = {}
-            seatings |= self._fixed_seatings()
-            # A limit splices all that it admits, and a drain would never end.
-            is_draining = not link.steward.audits
-            await watch.policing.enforce({} if is_draining else seatings, self._post.clock.now())
-        except LinkError as error:
-            self._end(link.session)
-            return f"switch {link.steward.site.name}: {error}"
-        return None
+    async def _start(self, watch: _Watch) -> None:
+        await watch.policing.start()
+        await self._enforce(watch, {})
+
+    async def _enforce(self, watch: _Watch, seatings: dict[str, Seating]) -> None:
+        # A limit splices all that it admits, and a drain would never end.
+        is_draining = not watch.link.steward.audits
+        seatings = {} if is_draining else seatings | self._fixed_seatings()
+        await watch.policing.enforce(seatings, self._post.clock.now())
 
     def _decide(self, watch: _Watch) -> dict[str, Seating]:
         seen = watch.policing.take()
@@ -120,12 +111,9 @@ class CrowdDefence:
             )
             for name in numbers
         }
-        return _Watch(Policing(link, numbers), ControlLoop(services, time.monotonic()))
-
-    def _end(self, session: Session) -> None:
-        watch = self._watches.pop(session)
-        watch.policing.stop()
-        self._memory.note(watch.policing.link.steward.site.name, watch.loop)
+        return _Watch(
+            Policing(link, numbers), ControlLoop(services, time.monotonic()), self._memory
+        )
 
     def _fixed_seatings(self) -> dict[str, Seating]:
         return {
@@ -135,7 +123,7 @@ class CrowdDefence:
         }
 
     def _servers(self, name: str) -> list[Server]:
-        services = (watch.loop.services.get(name) for watch in self._watches.values())
+        services = (watch.loop.services.get(name) for watch in self._watches)
         return [server for service in services if service for server in service.servers]
 
     def _log_changes(self) -> None:
@@ -151,8 +139,8 @@ class CrowdDefence:
     async def _keep_saving(self) -> None:
         while True:
             await asyncio.sleep(_SAVE_SECONDS)
-            for watch in self._watches.values():
-                self._memory.note(watch.policing.link.steward.site.name, watch.loop)
+            for watch in self._watches:
+                watch.note()
             self._memory.save()
 
 

@@ -39,14 +39,17 @@ class HotSpots:
 
     @property
     def history(self) -> dict[str, dict[str, float]]:
-        return {
+        """While seats are free, it keeps that of the servers that have had no request yet."""
+        learnt = {
             server.address: {name: each.value for name, each in server.averages.items() if each.age}
             for server in self._seated.values()
         }
+        unheard = [(at, dict(old)) for at, old in self._history.items() if at not in learnt]
+        return learnt | dict(unheard[: SEATS - 1 - len(learnt)])
 
     def sort(self, seen: Observation, elapsed: float) -> None:
         """Hands each sample to its server."""
-        self._watched_for += elapsed
+        self._watched_for += 0 if seen.is_partial else elapsed
         kept = max(0, 1 - elapsed / _HIT_SECONDS)
         hits = self._hits = {k: n * kept for k, n in self._hits.items() if n > _FORGOTTEN_HITS}
         for arrival in seen.arrivals:

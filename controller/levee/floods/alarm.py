@@ -1,15 +1,14 @@
 """Decides when a flood begins and ends on one channel."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from levee.floods.baseline import Baseline, Reading
+from levee.holds import Hold
 
 CONFIRMING_WINDOWS = 3
-SHORTEST_HOLD = 3.0
 
-_LONGEST_HOLD = 48.0
+_SHORTEST_HOLD, _LONGEST_HOLD = 3.0, 48.0
 _RELAPSE_SECONDS = 300
 _CALM_SHARE = 0.8  # Of the ceiling, so that a rate close to it does not switch on and off.
 
@@ -31,13 +30,14 @@ class Alarm:
     baseline: Baseline = field(default_factory=Baseline)
     found_by: str | None = None
     """The feature that gave the present flood away. None in peace."""
-    hold: float = SHORTEST_HOLD
-    """The seconds of calm that end a flood, or release a source. Each relapse doubles them."""
+    hold: Hold = field(
+        default_factory=lambda: Hold(_SHORTEST_HOLD, _LONGEST_HOLD, _RELAPSE_SECONDS)
+    )
+    """The calm that ends a flood, or releases a source."""
     seen: Reading = field(default_factory=lambda: Reading(0, 0, 0))
     offered: float = 0
     """The rate with that of sources under a sanction."""
     _streak: Streak = field(default_factory=Streak)
-    _raged_at: float = -math.inf
 
     @property
     def ceiling(self) -> float:
@@ -56,14 +56,13 @@ class Alarm:
             elif self.is_calm:
                 self.baseline.learn(seen, seconds, self.floor)
         elif self.offered > _CALM_SHARE * self.ceiling:
-            self._raged_at = now
-        elif now - self._raged_at >= self.hold:
+            self.hold.troubled_at = now
+        elif now - self.hold.troubled_at >= self.hold.seconds:
             self.found_by, self._streak = None, Streak()
 
     def sound(self, found_by: str, now: float) -> None:
-        is_relapse = now - self._raged_at < _RELAPSE_SECONDS
-        self.hold = min(2 * self.hold, _LONGEST_HOLD) if is_relapse else SHORTEST_HOLD
-        self.found_by, self._raged_at = found_by, now
+        self.found_by = found_by
+        self.hold.begin(now)
 
     def evidence(self) -> dict[str, Any]:
         usual = self.baseline

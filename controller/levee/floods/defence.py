@@ -4,11 +4,11 @@ import asyncio
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from levee.defence import Defence, Link, Post, Report
+from levee.defence import Defence, Post, Report
 from levee.errors import LeveeError
 from levee.floods.channels import CHANNELS
 from levee.floods.detector import Detector
@@ -16,7 +16,8 @@ from levee.floods.features import WINDOW_SECONDS, Observation
 from levee.floods.findings import Totals, finding
 from levee.floods.tallies import Tallies
 from levee.intents import Intent, Lift
-from levee.p4runtime.session import LinkError, Session
+from levee.outposts import Outposts
+from levee.p4runtime.session import LinkError
 from levee.stopping import Tell
 from levee.tasks import race
 
@@ -40,8 +41,12 @@ class FloodDefence:
         self._totals: dict[str, Totals] = {
             name: {"packets": Counter(), "bytes": Counter()} for name in self._detectors
         }
-        self._tallies: dict[Session, Tallies] = {}
-        self._problems = ["is starting"]
+        self._tallies = Outposts(
+            post,
+            lambda link: Tallies(link, self._detectors),
+            table="tally_windows",
+            stage="feature extraction",
+        )
         # From the clock, so that no window has the number of an earlier controller's.
         self._window = int(post.clock.now() / 1000 / WINDOW_SECONDS) % 2**31
 
@@ -51,8 +56,7 @@ class FloodDefence:
         try:
             await race(self._watch(), self._review(), self._keep_saving())
         finally:
-            for tallies in self._tallies.values():
-                tallies.stop()
+            self._tallies.stop()
             self._post.state.remember(_MEMORY, self._memory())
 
     def report(self) -> Report:
@@ -66,7 +70,7 @@ class FloodDefence:
             for name, detector in self._detectors.items()
             if detector.is_bypassed and detector.settings.trust_answers
         ]
-        return Report(services, self._problems, warnings)
+        return Report(services, self._tallies.problems, warnings)
 
     async def handle(self, request: dict[str, Any], tell: Tell) -> Any:
         raise LeveeError("floods takes no commands; see `levee status` and `levee why`")
@@ -84,10 +88,10 @@ class FloodDefence:
     async def _watch(self) -> None:
         opened = time.monotonic()
         while True:
-            await self._follow_links()
+            await self._tallies.follow(lambda each: each.start(self._window, self._wishes()))
             await asyncio.sleep(opened + WINDOW_SECONDS - time.monotonic())
             closed, self._window = self._window, self._window + 1
-            await self._on_each_switch(lambda each: each.swap(self._window, self._wishes()))
+            await self._tallies.each(lambda each: each.swap(self._window, self._wishes()))
             seconds = time.monotonic() - opened
             opened += seconds
             # The time that heavy sources need to send their next packet, and so their reports.
@@ -95,7 +99,7 @@ class FloodDefence:
             await self._judge({name: Observation(closed, seconds) for name in self._detectors})
 
     async def _judge(self, observations: dict[str, Observation]) -> None:
-        await self._on_each_switch(lambda each: each.add_to(observations, self._window - 1))
+        await self._tallies.each(lambda each: each.add_to(observations, self._window - 1))
         if not self._tallies:  # With no switch in reach, silence is not the end of a flood.
             return
         intents = []
@@ -115,39 +119,6 @@ class FloodDefence:
             self._post.handover.note_flood(
                 name, time.monotonic(), is_unmet=detector.explains_losses
             )
-
-    async def _on_each_switch(self, job: Callable[[Tallies], Awaitable[None]]) -> None:
-        """A switch that fails is begun anew, and its steward reports the trouble."""
-
-        async def attempt(session: Session) -> None:
-            try:
-                await job(self._tallies[session])
-            except LinkError:
-                self._tallies.pop(session).stop()
-
-        await asyncio.gather(*map(attempt, list(self._tallies)))
-
-    async def _follow_links(self) -> None:
-        links = {link.session: link for link in self._post.links()}
-        for session, tallies in list(self._tallies.items()):
-            if links.get(session) != tallies.link:
-                self._tallies.pop(session).stop()
-        problems = [await self._begin(links[each]) for each in links if each not in self._tallies]
-        self._problems = [*filter(None, problems)]
-
-    async def _begin(self, link: Link) -> str | None:
-        """Returns why it could not."""
-        switch = link.steward.site.name
-        if "tally_windows" not in link.session.schema.tables:
-            return f"switch {switch}: its pipeline has no feature extraction"
-        tallies = Tallies(link, self._detectors)
-        try:
-            await tallies.start(self._window, self._wishes())
-        except LinkError as error:
-            tallies.stop()
-            return f"switch {switch}: {error}"
-        self._tallies[link.session] = tallies
-        return None
 
     def _wishes(self) -> dict[str, tuple[int, bool]]:
         return {

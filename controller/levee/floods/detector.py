@@ -89,7 +89,7 @@ class Detector:
     def review(self, hits: Mapping[Subject, int], now: float) -> list[Intent]:
         """Releases and renews. Call it every few seconds with the sanctions' hit counts."""
         normal = self.normal_source_rate
-        return self.monitor.review(hits, normal, lambda name: self.alarms[name].hold, now)
+        return self.monitor.review(hits, normal, lambda name: self.alarms[name].hold.seconds, now)
 
     def would_impose(self, subject: Subject) -> bool:
         return not isinstance(subject, Ban) or self.settings.action == "block"
@@ -206,7 +206,7 @@ class Detector:
         # New sanctions take a window or two to show in the counts.
         is_lasting = self._overflows[name].confirms(overflows)
         if not overflows:
-            if case and now - case.heavy_at >= alarm.hold:
+            if case and now - case.heavy_at >= alarm.hold.seconds:
                 return self.monitor.close([subject], "the rate has fallen below the limit")
             return []
 

@@ -7,7 +7,7 @@ from finsy.proto import p4r
 
 from levee.config import MAX_SERVICES
 from levee.defence import Link
-from levee.floods.channels import REFLECTORS
+from levee.floods.channels import CHANNELS, REFLECTORS
 from levee.floods.features import Observation, Source, Talker
 from levee.p4runtime import externs, tables
 
@@ -17,8 +17,16 @@ _BATCHING = p4r.DigestEntry.Config(
 )
 
 Cell = tuple[str, str]
+Counts = dict[int, tuple[int, int]]
+"""Packets and bytes, by the counter's index."""
 Wishes = Mapping[str, tuple[int, bool]]
 """For each service: the least count that is reported, and whether answers are trusted."""
+
+_SUSPECTS = "suspect", "first"
+_PARTS_OF_SUSPECTS = frozenset(product(CHANNELS, ("first", "again", "restrained")))
+# First answers excuse suspects, and those of earlier windows must not.
+_EXCUSES = frozenset(product(("tcp_answer", "udp_answer"), ["first"]))
+_ALWAYS_READ = _EXCUSES | {("tcp", "spared"), ("tcp_answer", "spared")}
 
 
 class Tallies:
@@ -38,8 +46,9 @@ class Tallies:
             for channel, standing in product(channels, standings)
         }
         self._digest = session.schema.digests["talker_t"]
-        self._counts: dict[int, tuple[int, int]] = {}
+        self._counts: Counts = {}
         self._read_in: dict[tuple[str, int], int] = {}
+        self._in_use = {name: set(_ALWAYS_READ) for name in self._numbers}
         self._talkers: dict[str, list[Talker]] = {name: [] for name in self._numbers}
         self._held: tables.Tables = {}
 
@@ -73,43 +82,50 @@ class Tallies:
     async def add_to(self, observations: Mapping[str, Observation], window: int) -> None:
         """Adds what the switch saw in `window`, which must be the last that was closed."""
         bank = window & 1
-        gates = {name: self._index(name, bank, ("suspect", "first")) for name in self._numbers}
-        suspects = await self._read(gates.values())
-        # Quiet services take turns, which keeps the cost down where there are hundreds.
-        due = [
-            name
-            for turn, (name, gate) in enumerate(gates.items())
-            if turn == window // 2 % len(gates)
-            or not 0 <= suspects[gate][0] - self._counts[gate][0] < _WORTH_READING
-        ]
-        counts = await self._read([self._index(n, bank, c) for n in due for c in self._cells])
+        gates = {name: self._index(name, bank, _SUSPECTS) for name in self._numbers}
+        counts = await self._read(gates.values())
+        suspects = {name: counts[gate][0] - self._counts[gate][0] for name, gate in gates.items()}
+        # With hundreds of services, all counters would take longer than a window. So services take
+        # turns to be read whole. Between turns, the cells in use will do if they hold all suspects.
+        turn = {name for at, name in enumerate(gates) if at == window // 2 % len(gates)}
+        due = [name for name in gates if name in turn or not 0 <= suspects[name] < _WORTH_READING]
+        counts |= await self._read([self._index(n, bank, c) for n in due for c in self._in_use[n]])
+        whole = {n for n in due if n in turn or self._found(n, bank, counts) != suspects[n]}
+        counts |= await self._read([self._index(n, bank, c) for n in whole for c in self._cells])
         for name in due:
-            self._add_counts(observations[name], name, counts)
-        self._counts |= counts
+            moved = self._add_counts(observations[name], name, counts, is_whole=name in whole)
+            self._in_use[name] = moved | (_ALWAYS_READ if name in turn else self._in_use[name])
         for name, number in self._numbers.items():
             observations[name].talkers += self._talkers[name]
             observations[name].bypassed |= self.link.steward.activity[number].bypassed
             self._talkers[name] = []
 
+    def _found(self, name: str, bank: int, counts: Counts) -> int:
+        """The new suspects in the cells that were in use."""
+        indices = (self._index(name, bank, c) for c in self._in_use[name] & _PARTS_OF_SUSPECTS)
+        return sum(counts[index][0] - self._counts[index][0] for index in indices)
+
     def _add_counts(
-        self, seen: Observation, name: str, counts: Mapping[int, tuple[int, int]]
-    ) -> None:
-        bank = seen.window & 1
+        self, seen: Observation, name: str, counts: Counts, *, is_whole: bool
+    ) -> set[Cell]:
+        """Returns the cells that have moved."""
+        bank, moved = seen.window & 1, set()
         windows = (seen.window - self._read_in.get((name, bank), seen.window - 2)) // 2
         self._read_in[name, bank] = seen.window
-        for cell in self._cells:
+        for cell in self._cells if is_whole else self._in_use[name] | {_SUSPECTS}:
             index = self._index(name, bank, cell)
-            packets, size = (a - b for a, b in zip(counts[index], self._counts[index], strict=True))
-            if packets > 0:
-                # First answers excuse suspects, and those of earlier windows must not.
-                is_excuse = cell in (("tcp_answer", "first"), ("udp_answer", "first"))
-                seen.packets[cell] += packets // windows if is_excuse else packets
-                seen.bytes[cell] += size
+            (packets, size), (old_packets, old_size) = counts[index], self._counts[index]
+            self._counts[index] = packets, size
+            if (new := packets - old_packets) > 0:
+                moved.add(cell)
+                seen.packets[cell] += new // windows if cell in _EXCUSES else new
+                seen.bytes[cell] += size - old_size
+        return moved - {_SUSPECTS}
 
     def _index(self, service: str, bank: int, cell: Cell) -> int:
         return (2 * self._numbers[service] + bank) * self._row + self._cells[cell]
 
-    async def _read(self, indices: Collection[int]) -> dict[int, tuple[int, int]]:
+    async def _read(self, indices: Collection[int]) -> Counts:
         wanted = [p4r.Entity() for _ in indices]
         for entity, index in zip(wanted, indices, strict=True):
             entity.counter_entry.counter_id = self._counter.preamble.id

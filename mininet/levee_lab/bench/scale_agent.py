@@ -30,7 +30,9 @@ from levee_lab.waiting import wait_until
 _LOOKS = 5
 _REPORTS = 16
 _COST = {"application_cpu_seconds": 0.0123, "requests": 7, "bytes": 34_567, "connections": 1}
-_POLICY = Policy.model_validate(Agent().model_dump(mode="json") | dict(WEB))
+_POLICY = Policy.model_validate(
+    Agent().model_dump(mode="json") | {key: WEB[key] for key in ("address", "ports")}
+)
 
 
 def looks(sites: Sites) -> Iterator[Result]:

@@ -32,7 +32,7 @@ _LINE = '192.0.2.1 - - [%s +0000] "GET /index.html HTTP/1.1" 200 2326 "-" "Mozil
 
 
 def run(sites: Sites) -> Iterator[Result]:
-    yield growth("A step of flood detection", "banned sources", 2000, _flood_step, "ms of CPU")
+    yield growth("A step of flood detection", "banned sources", 1500, _flood_step, "ms of CPU")
     yield growth(
         "A step of admission", "services of 15 servers", _SERVICES, _crowd_step, "ms of CPU"
     )
