@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Generic, Protocol, TypeVar
 
-from levee.defence import Link, Post
+from levee.defence import STARTING, Link, Post
 from levee.p4runtime.session import LinkError, Session
 
 
@@ -21,7 +21,7 @@ Job = Callable[[T], Awaitable[None]]
 class Outposts(Generic[T]):
     def __init__(self, post: Post, make: Callable[[Link], T], *, table: str, stage: str) -> None:
         """A switch needs `table`, which belongs to what users know as `stage`."""
-        self.problems = ["is starting"]
+        self.problems = [STARTING]
         self._post, self._make, self._table, self._stage = post, make, table, stage
         self._held: dict[Session, T] = {}
         self._troubles: list[str] = []

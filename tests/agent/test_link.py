@@ -262,7 +262,9 @@ def test_only_enrolled_agents_and_the_true_controller_are_heard(site, tmp_path):
     assert own.stat().st_mode & 0o077 == 0
 
 
-def test_silent_callers_and_nonsense_leave_the_link_working(site):
+def test_silent_callers_and_nonsense_leave_the_link_working(site, monkeypatch):
+    monkeypatch.setattr("levee.agent.defence._MOST_STRANGERS", 64)
+
     async def play():
         async with site.controller():
             silent = [await asyncio.open_connection("127.0.0.1", PORT) for _ in range(70)]

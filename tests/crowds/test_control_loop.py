@@ -65,7 +65,7 @@ def test_a_crowd_is_found_held_at_capacity_and_let_go(capacity, seed):
 
 
 @pytest.mark.parametrize("spread", [1, 1.5, 2])
-def test_more_requests_are_served_than_without_control_however_uneven_their_sizes(spread):
+def test_one_queue_serves_more_than_without_control_however_uneven_the_sizes(spread):
     def run(is_enforced):
         random, mean = Random(0), math.log(PAGE_BYTES) - spread**2 / 2
         crowd = Stream(

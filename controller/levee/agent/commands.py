@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from levee import durations
-from levee.cli_options import Json, log_to_stderr
+from levee.cli_options import Json, log_to_stderr, seconds_in
 from levee.errors import LeveeError
 from levee.state_dir import StateDir
 
@@ -103,8 +102,8 @@ def costs(
     from levee.agent import cost_log
     from levee.agent.costs import client_of, prefix_of
 
+    start = time.time() - seconds_in("--since", since) if since else 0
     try:
-        start = time.time() - durations.parse(since) if since else 0
         typed = prefixes.parse(address) if address else None
     except ValueError as error:
         raise LeveeError(str(error)) from None

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TextIO
 
 from levee.agent.costs import NAMES
 from levee.errors import LeveeError
-from levee.lists import spreadsheet
+from levee.feeds import spreadsheet
 from levee.state_dir import StateDir
 
 MOST_ROWS = 500_000

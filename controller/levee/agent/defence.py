@@ -24,7 +24,7 @@ NAME = "agent"
 # Packets a second. Over 30 s, either leaves room in Linux's default reassembly memory.
 _SOURCE_RATE = 10
 _SHARED_RATE = 100
-_MOST_STRANGERS = 64
+_MOST_STRANGERS = 256  # All agents call at once when the controller comes back.
 _ENROL = "`levee agent enrol NAME`"
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,9 @@ class Agents:
         self._tls = await asyncio.to_thread(self._roll.context)
         listen = self._post.config().agents.listen
         try:
-            server = await asyncio.start_server(self._accept, *listen, limit=messages.LONGEST_LINE)
+            server = await asyncio.start_server(
+                self._accept, *listen, limit=messages.LONGEST_LINE, backlog=_MOST_STRANGERS
+            )
         except OSError as error:
             fix = "set listen in the [agents] table"
             raise LeveeError(f"cannot listen on {listen}: {error.strerror}; {fix}") from None

@@ -73,7 +73,8 @@ class Handler:
 
     def enforced(self, source: Source, now: float) -> None:
         """Makes its next block longer. A refused request counts as no offence."""
-        hold = self._offences[source] = self._offences.pop(source, None) or self._first_hold()
+        hold = self._offences.pop(source, self._first_hold())
+        self._offences[source] = hold
         hold.begin(now)
         if len(self._offences) > _MOST_OFFENDERS:
             del self._offences[next(iter(self._offences))]
@@ -169,7 +170,7 @@ class Handler:
     def _ask(
         self, source: Source, cost: Cost, reason: str, typical: Mapping[str, float], now: float
     ) -> CostReport:
-        seconds = (self._offences.get(source) or self._first_hold()).seconds_from(now)
+        seconds = self._offences.get(source, self._first_hold()).seconds_from(now)
         self._set_aside[source] = now + seconds
         shown = {name: round(max(0.0, amount), 6) for name, amount in typical.items()}
         return self._report(source, cost, Request(seconds=seconds, reason=reason, typical=shown))

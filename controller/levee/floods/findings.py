@@ -8,7 +8,7 @@ from levee.floods.channels import CHANNELS
 from levee.floods.detector import Detector
 from levee.intents import Ban
 
-_STANDINGS = {"suspect": ("first", "again"), "spared": ("spared",), "restrained": ("restrained",)}
+_TITLES = {"first": "suspect", "again": "suspect", "spared": "spared", "restrained": "restrained"}
 
 Totals = Mapping[str, Counter[tuple[str, str]]]
 """The `packets` and `bytes` of all observations."""
@@ -48,12 +48,11 @@ def finding(detector: Detector, totals: Totals, is_observing: bool) -> Finding:
 
 
 def _traffic(totals: Totals) -> dict[str, dict[str, int]]:
-    rows = {
-        name: {
-            f"{title}_{unit}": sum(counts[name, standing] for standing in standings)
-            for title, standings in _STANDINGS.items()
-            for unit, counts in totals.items()
-        }
-        for name in CHANNELS
-    }
-    return {name: row for name, row in rows.items() if any(row.values())}
+    rows: dict[str, dict[str, int]] = {}
+    for unit, counts in totals.items():
+        for (name, standing), count in counts.items():
+            if count and name in CHANNELS:
+                if name not in rows:
+                    rows[name] = {f"{title}_{u}": 0 for title in _TITLES.values() for u in totals}
+                rows[name][f"{_TITLES[standing]}_{unit}"] += count
+    return rows

@@ -12,6 +12,7 @@ from levee.floods.features import Observation, Source, Talker
 from levee.p4runtime import externs, tables
 
 _WORTH_READING = 16  # Suspect packets, since a bank was last read.
+_READ_AT_ONCE = 4000
 _BATCHING = p4r.DigestEntry.Config(
     max_timeout_ns=20_000_000, max_list_size=128, ack_timeout_ns=1_000_000_000
 )
@@ -63,8 +64,9 @@ class Tallies:
         self.link.steward.digest_listeners[self._digest] = self._hear
         await externs.enable_digests(session, ["talker_t"], _BATCHING)
         await self.swap(window, wishes)
-        for name, bank in product(self._numbers, (0, 1)):
-            self._counts |= await self._read([self._index(name, bank, c) for c in self._cells])
+        indices = [self._index(*each) for each in product(self._numbers, (0, 1), self._cells)]
+        for first in range(0, len(indices), _READ_AT_ONCE):
+            self._counts |= await self._read(indices[first : first + _READ_AT_ONCE])
 
     def stop(self) -> None:
         self.link.steward.digest_listeners[self._digest] = lambda _: None

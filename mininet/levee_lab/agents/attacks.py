@@ -1,6 +1,5 @@
 """The low-volume attacks. Each runs on the lab's attacker host, and aims only at its server."""
 
-import resource
 import socket
 import struct
 import sys
@@ -8,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from levee_lab import plan, website
+from levee_lab import linux, plan, website
 
 MAX_SECONDS = 60
 MAX_RATE = 20_000
@@ -90,6 +89,6 @@ ATTACKS = {each.__name__: each for each in (slow_connections, costly_requests, f
 
 if __name__ == "__main__":
     socket.if_nametoindex(plan.ATTACKER_INTERFACE)  # It fails anywhere but in the lab.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    linux.raise_file_limit()
     print("ready", flush=True)
     ATTACKS[sys.argv[1]](min(int(sys.argv[2]), MAX_RATE), min(float(input()), MAX_SECONDS))

@@ -1,13 +1,12 @@
 """A million clients, each from a /64 of its own, ask the lab's server for a page on loopback."""
 
-import resource
 import socket
 import struct
 import time
 from collections import deque
 from ipaddress import IPv6Network
 
-from levee_lab import plan, website
+from levee_lab import linux, plan, website
 
 SOURCES = IPv6Network("2001:db8:100::/44")
 CLIENTS = 1_000_000
@@ -30,7 +29,7 @@ def _visit(number: int) -> socket.socket:
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (KEPT_OPEN + 1000,) * 2)
+    linux.raise_file_limit()
     deadline, served = time.monotonic() + _MOST_SECONDS, 0
     kept: deque[socket.socket] = deque()
     for number in range(CLIENTS):

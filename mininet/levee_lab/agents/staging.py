@@ -1,7 +1,5 @@
 """Puts the shop, the agent and an attacker on the lab's network."""
 
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -15,7 +13,7 @@ from levee.state_dir import StateDir
 from levee_lab import plan, website
 from levee_lab.agents import attacks, multitude, shop
 from levee_lab.errors import LabError
-from levee_lab.host import Host, Process
+from levee_lab.host import Host, Process, python
 from levee_lab.network import Network
 from levee_lab.protection import Table
 from levee_lab.results import Figure
@@ -26,26 +24,17 @@ from levee_lab.waiting import wait_until
 SCHEDULE = Schedule(seconds=10, timeout=2)
 ATTACK_AT = 2.0
 COUNTED_FROM = ATTACK_AT + 2
+ROOMY_BACKLOG = 4096
 # The two ends of the management cable, which passes no port of the P4 switch.
 CONTROLLER, AGENT = "192.0.2.249", "192.0.2.250"
 LINK = ("[agents]", {"listen": CONTROLLER})
-
-
-@contextmanager
-def running_module(host: Host, module: str, *arguments: str | int | Path) -> Iterator[Process]:
-    """Yields once the module has printed its first line."""
-    command = sys.executable, "-P", "-m", module, *arguments
-    with host.running(*command, stdin=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        if not process.stdout.readline():
-            raise LabError(f"{module} did not start:\n{process.communicate()[1]}")
-        yield process
+running_module = Host.running_module
 
 
 @contextmanager
 def serving_shop(server: Host, work_dir: Path) -> Iterator[None]:
     (work_dir / "index.html").write_bytes(website.PAGE)
-    with running_module(server, shop.__name__, website.PORT, work_dir):
+    with server.running_module(shop.__name__, website.PORT, work_dir):
         yield
 
 
@@ -56,7 +45,7 @@ def roomy_nginx(server: Host, folder: Path) -> Iterator[Process]:
     (folder / "html" / "index.html").write_bytes(website.PAGE)
     config = website.CONFIG.replace("access_log off", "access_log access.log")
     room = f"worker_connections {2 * multitude.KEPT_OPEN}"
-    config = config.replace(f"backlog={website.BACKLOG}", "backlog=4096")
+    config = config.replace(f"backlog={website.BACKLOG}", f"backlog={ROOMY_BACKLOG}")
     (folder / "nginx.conf").write_text(config.replace("worker_connections 1000", room))
     files = f"--nofile={multitude.KEPT_OPEN + 1000}"
     command = "prlimit", files, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "error.log"
@@ -85,7 +74,7 @@ def enrol(network: Network, work_dir: Path, access_log: Path | None) -> Path:
 
 @contextmanager
 def running_agent(server: Host, config: Path) -> Iterator[Process]:
-    command = sys.executable, "-P", "-m", "levee", "agent", "run", config
+    command = python("levee", "agent", "run", config)
     with (
         config.with_name("agent.log").open("a") as log,
         server.running(*command, stderr=log) as agent,
@@ -115,8 +104,8 @@ class LowVolumeAttack:
         self._stage = stage
         self._source = source
         self._running = stage.cleanup.enter_context(ExitStack())
-        module = running_module(
-            stage.network.attacker, attacks.__name__, name, stage.options.rate or rate
+        module = stage.network.attacker.running_module(
+            attacks.__name__, name, stage.options.rate or rate
         )
         self._process = self._running.enter_context(module)
 

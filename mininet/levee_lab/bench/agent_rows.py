@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from levee_lab.bench.results import (
     typical,
 )
 from levee_lab.bench.sites import WEB, Sites
-from levee_lab.host import Host, Process
+from levee_lab.host import Host, Process, python
 from levee_lab.protection import Levee, Target
 from levee_lab.waiting import wait_until
 
@@ -95,7 +94,7 @@ def overhead(sites: Sites) -> Iterator[Result]:
 def memory(sites: Sites) -> Iterator[Result]:
     with _watched(sites) as site:
         site.server.ip(f"route add local {multitude.SOURCES} dev lo")
-        served = int(site.server.run(sys.executable, "-P", "-m", multitude.__name__))
+        served = int(site.server.run(*python(multitude.__name__)))
         if served != multitude.CLIENTS:
             raise WrongOutcomeError(f"nginx served only {served:,} clients")
         site.check()

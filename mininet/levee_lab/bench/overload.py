@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -14,6 +13,7 @@ from matplotlib.figure import Figure
 
 from levee_lab import needs, runner
 from levee_lab.agents import readers, staging
+from levee_lab.host import python
 from levee_lab.protection import Table, Target
 from levee_lab.scenario import Options
 from levee_lab.scenarios.costly_requests import SCENARIO
@@ -47,7 +47,7 @@ def measure(name: str, seconds: float) -> Iterator[Point]:
         else:
             stage.network.bridge()
         for clients in CLIENTS:
-            command = sys.executable, "-P", "-m", readers.__name__, clients, seconds
+            command = python(readers.__name__, clients, seconds)
             waits = json.loads(stage.network.client.run(*command))
             served = [wait for wait in waits if wait is not None]
             latency, dropped = statistics.fmean(served), 1 - len(served) / len(waits)

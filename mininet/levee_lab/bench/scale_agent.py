@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import resource
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -19,12 +17,12 @@ from levee.agent.messages import Answer, CostReport, Policy, Update, Welcome
 from levee.agent.profiler import Profiler
 from levee.agent.settings import PORT, Agent
 from levee.state_dir import StateDir
-from levee_lab import plan, website
+from levee_lab import linux, plan, website
 from levee_lab.agents import shop, staging
 from levee_lab.bench.results import Result, WrongOutcomeError
 from levee_lab.bench.sites import WEB, Sites
 from levee_lab.bench.tenfold import cpu_ms, growth
-from levee_lab.host import Host
+from levee_lab.host import Host, python
 from levee_lab.waiting import wait_until
 
 _LOOKS = 5
@@ -37,33 +35,39 @@ _POLICY = Policy.model_validate(
 
 def looks(sites: Sites) -> Iterator[Result]:
     """Under pressure, when each look also ranks the clients. Each has one connection."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    linux.raise_file_limit()
     server = sites.network().server
     server.ip(f"route add local {plan.FORGED_IPV4} dev lo")
     for unit, usual, option in (
         ("clients of nginx", 1500, None),
-        ("processes", 50, "--unpooled"),
         ("threads", 100, "--threads"),
+        ("processes", 50, "--unpooled"),  # Last, since they hold the port a moment longer.
     ):
         with ExitStack() as stack:
             folder = sites.folder()
             if option:
                 (folder / "index.html").touch()
                 arguments = shop.__name__, website.PORT, folder, option
-                stack.enter_context(staging.running_module(server, *arguments))
+                stack.enter_context(server.running_module(*arguments))
             else:
                 stack.enter_context(staging.roomy_nginx(server, folder))
-            yield growth("An agent's look", unit, usual, partial(_look, server), "ms of CPU")
+            yield growth(
+                "An agent's look",
+                unit,
+                usual,
+                partial(_look, server, shop.BACKLOG if option else staging.ROOMY_BACKLOG),
+                "ms of CPU",
+            )
 
 
-def _look(server: Host, clients: int) -> float:
+def _look(server: Host, backlog: int, clients: int) -> float:
     with server.entered(), Profiler(_POLICY.address, _POLICY.ports) as profiler, ExitStack() as own:
         handler, now = Handler("web", _POLICY), time.monotonic
         for number in range(clients):
             line = own.enter_context(server.socket())
             line.bind((str(plan.FORGED_IPV4[number + 1]), 0))
             line.connect((plan.SERVER.ipv4, website.PORT))
-            if number % shop.BACKLOG == shop.BACKLOG - 1 and clients <= 1000:
+            if number % backlog == backlog - 1:
                 wait_until(lambda: not _held(profiler, "queued"), "room in the accept queue")
         wait_until(lambda: _held(profiler, "connections") == clients, "all to be accepted")
 
@@ -167,8 +171,8 @@ def exports(sites: Sites) -> Iterator[Result]:
 
 def _command(config: Path, *arguments: str) -> tuple[float, bytes]:
     began = time.monotonic()
-    command = sys.executable, "-P", "-m", "levee", "-c", config, "agent", *arguments
-    done = subprocess.run(command, capture_output=True, check=False)
+    command = map(str, python("levee", "-c", config, "agent", *arguments))
+    done = subprocess.run([*command], capture_output=True, check=False)
     if done.returncode:
         raise WrongOutcomeError(f"`levee agent {arguments[0]}` failed: {done.stderr.decode()}")
     return time.monotonic() - began, done.stdout

@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import resource
 import socket
 import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
 
-from levee_lab import website
+from levee_lab import linux, website
 from levee_lab.crowds.workload import BYSTANDER, TIMEOUT, Visit
 from levee_lab.visitors import REFUSED, Request
 
@@ -54,8 +53,7 @@ async def _follow(visits: list[Visit]) -> list[Request]:
 
 def _main(plan: Path, results: Path) -> None:
     """Prints the crowd's requests, and writes those of all visits to `results`."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    linux.raise_file_limit()
     visits = [Visit(*fields) for fields in json.loads(plan.read_text())]
     requests = [asdict(request) for request in asyncio.run(_follow(visits))]
     results.write_text(json.dumps(requests))

@@ -1,7 +1,6 @@
 """An honest crowd fills a link, or a server, that a bystander shares."""
 
 import json
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,7 +23,7 @@ from levee_lab.crowds.workload import (
     fivefold_step,
 )
 from levee_lab.errors import LabError
-from levee_lab.host import Host
+from levee_lab.host import Host, python
 from levee_lab.network import ROUTER_TO_CLIENT, SERVER_INTERFACE
 from levee_lab.protection import Table
 from levee_lab.results import Figure
@@ -74,10 +73,7 @@ def _site(workload: Workload, stage: Stage) -> Iterator[None]:
         tap, device = _uplink(stage)
         shape = f"rate {workload.link_bits:.0f} burst 8k latency {LINK_QUEUE_SECONDS}s"
         _tc(tap, f"qdisc add dev {device} root tbf {shape}")
-    with server.running(sys.executable, "-P", "-m", site.__name__, seconds_a_request) as process:
-        assert process.stdout is not None
-        if not process.stdout.readline():
-            raise LabError(f"the site did not start:\n{process.communicate()[1]}")
+    with server.running_module(site.__name__, seconds_a_request):
         yield
 
 
@@ -89,7 +85,7 @@ def _setup(admission: bool | Table, stage: Stage) -> Setup:
 def _audience(workload: Workload, stage: Stage, _: Schedule) -> Iterator[Visitors]:
     visits = stage.work_dir / "visits.json"
     visits.write_text(json.dumps(workload.visits))
-    command = (sys.executable, "-P", "-m", clients.__name__, visits, stage.work_dir / _RESULTS)
+    command = python(clients.__name__, visits, stage.work_dir / _RESULTS)
     with stage.network.client.running(*command) as process:
         yield Visitors(process)
 
@@ -114,12 +110,13 @@ class Crowd:
         workload, start, end = self._workload, self._workload.crowd_from, self._workload.crowd_until
         crowd: list[Request] = []
         bystanders: list[Request] = []
-        finished = 0
+        finished = delivered = 0
         results = json.loads((self._stage.work_dir / _RESULTS).read_text())
         for visit, fields in zip(workload.visits, results, strict=True):
             request = Request(**fields)
             if visit.server != BYSTANDER and not request.failure:
-                finished += start <= request.due + request.seconds < end
+                is_in_time = start <= request.due + request.seconds < end
+                finished, delivered = finished + is_in_time, delivered + is_in_time * visit.size
             if start <= request.due <= end:
                 (bystanders if visit.server == BYSTANDER else crowd).append(request)
 
@@ -135,6 +132,7 @@ class Crowd:
             Figure("failed", "In the crowd: timed out or failed", lost),
             Figure("crowd_p50_ms", "In the crowd: latency, median", _ms(served), "{:,.1f} ms"),
             Figure("goodput", "In the crowd: served a second", goodput),
+            Figure("served_mb", "In the crowd: whole responses", delivered / 1e6, "{:,.1f} MB"),
             Figure("in_use", "In the crowd: capacity in use", self._in_use(goodput), "{:.1%}"),
             Figure("bystander_p50_ms", "Bystander: latency, median", _ms(waits), "{:,.1f} ms"),
             Figure("bystander_refused", "Bystander: refused", turned_away),

@@ -6,14 +6,10 @@ from levee_lab.network import ROUTER_TO_SERVER
 from levee_lab.scenario import Attack, Scenario, Stage
 
 FRAGMENTS_PER_SECOND = 1800
-# It lets a handshake through whole, and cuts each of the honest clients' short requests in two.
-NARROW_MTU = 100
 
 
 def _attack(stage: Stage) -> Attack:
-    network = stage.network
-    network.client.sysctl({"ipv4.ip_no_pmtu_disc": 1})
-    network.router.ip(f"route add {plan.SERVER.ipv4} dev {ROUTER_TO_SERVER} mtu lock {NARROW_MTU}")
+    stage.network.fragment_requests()
     source = str(attacks.FORGED_SOURCE)
     return staging.LowVolumeAttack(stage, "fragments", FRAGMENTS_PER_SECOND, source)
 
