@@ -6,12 +6,14 @@ from itertools import takewhile
 from typing import get_args
 
 import pytest
+from finsy import P4Schema
 from pydantic import BaseModel, TypeAdapter
 
 from docs.command_lines import levee_commands, options_of
 from docs.pages import CHECKOUT, NAMES, code_in, page, words_of
 from levee import config
 from levee.agent.server_config import ServerConfig
+from levee.p4runtime.pipeline import Schema
 from levee_lab.bench.rows import ROWS
 from levee_lab.scenarios import SCENARIOS
 
@@ -19,6 +21,25 @@ OPTION = r"(?<![\w-])--?[a-z][\w-]*"
 SERVER_FILE = "agent.toml"
 # It has the keys of a remote switch, which stand once.
 SAME_AS_ANOTHER = {"offload.switch"}
+
+P4INFOS = {
+    "XDP": "xdp/levee_xdp/pipeline/levee",
+    "BMv2": "bmv2/levee_bmv2/pipeline/levee",
+    "Tofino": "tofino/levee_tofino/pipeline/tofino/levee",
+    "NFP": "nfp/wrapper",
+    "NetFPGA": "netfpga/wrapper",
+}
+TABLES = {
+    "Blocked IPv4 prefixes": "blocked4",
+    "Blocked IPv6 prefixes": "blocked6",
+    "Allowed prefixes of each IP version": "allowed6",
+    "Services' prefixes of each IP version": "servers6",
+    "Pairs of a service's prefix and port": "services",
+    "Whitelist": "whitelist",
+    "Stations": "sources",
+    "Bans": "bans",
+    "Limits on one source": "source_limits",
+}
 
 
 def command_named(text):
@@ -114,6 +135,26 @@ def value_of(model, name, written):
     adapter = TypeAdapter(model.model_fields[name].rebuild_annotation())
     value = tomllib.loads(f"value = {written}")["value"]
     return adapter.validate_python(value, context={"file": CHECKOUT / "levee.toml"})
+
+
+def schema_of(target):
+    return Schema(P4Schema(CHECKOUT / f"targets/{P4INFOS[target]}.p4info.txtpb").p4info)
+
+
+@pytest.mark.parametrize("target", P4INFOS)
+def test_the_sizes_are_those_of_the_pipeline(target):
+    tables = schema_of(target).tables
+    sizes = {
+        words_of(r["Entries"]): words_of(r[target]) for _, r in cells("docs/limits.md", target)
+    }
+    for title, table in TABLES.items():
+        assert sizes[title] == (f"{tables[table].size:,}" if table in tables else "none"), title
+
+
+def test_every_outcome_stands_once():
+    rows = cells("docs/commands.md", "Outcome")
+    listed = [each for _, row in rows for each in code_in(row["Outcome"])]
+    assert sorted(listed) == sorted(schema_of("XDP").enums["Outcome"])
 
 
 def test_every_scenario_has_its_figures():
