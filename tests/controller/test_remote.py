@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from controller.bench import Bench, service
+from controller.certificates import identity
 from levee_bmv2.switch import Bmv2Switch, MutualTls
 from levee_lab import plan
 from levee_lab.network import INSIDE, OUTSIDE
@@ -104,16 +105,6 @@ def test_keep_alive_pings_do_not_end_a_slow_pipeline_load(bench: Bench) -> None:
     bench.launch(SLOW_INSTALL, session___PING_MS=500)
     bench.wait_until_protected()
     assert "trying again" not in bench.log.read_text()
-
-
-def identity(folder: Path, name: str, signer: str | None = None) -> tuple[Path, Path]:
-    certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
-    command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-    command += ["-noenc", "-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command += ["-CA", f"{signer}.pem", "-CAkey", f"{signer}.key"] if signer else []
-    command += ["-out", str(certificate), "-keyout", str(key)]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return certificate, key
 
 
 @only_bmv2

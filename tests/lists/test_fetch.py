@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from controller.certificates import identity
 from levee.errors import LeveeError
 from levee.feeds.fetch import Job, fetch
 from levee.store.ledger import LISTS
@@ -38,6 +39,29 @@ def test_an_unchanged_feed_is_not_sent_again(server, tmp_path):
     assert fetch(job(server, tmp_path, **details)) is None
     assert 'if-none-match: "one"' in server.requests[1]
     assert "if-modified-since: tue" in server.requests[1]
+
+
+def test_https_needs_a_trusted_certificate_and_never_falls_back(server, tmp_path, monkeypatch):
+    ours = identity(tmp_path, "publisher")
+    with publishing(ours) as secure:
+        secure.answer = whole(LIST)
+        monkeypatch.setenv("SSL_CERT_FILE", str(identity(tmp_path, "stranger")[0]))
+        with pytest.raises(LeveeError, match=r"certificate verify failed.*private authority"):
+            fetch(job(secure, tmp_path))
+        monkeypatch.setenv("SSL_CERT_FILE", str(ours[0]))
+        misnamed = replace(job(secure, tmp_path), url=secure.url.replace("127.0.0.1", "localhost"))
+        with pytest.raises(LeveeError, match="not valid for 'localhost'"):
+            fetch(misnamed)
+        assert not secure.requests
+        assert fetch(job(secure, tmp_path))["entries"] == 2
+
+        secure.answer = whole(LIST)[:-11]
+        with pytest.raises(LeveeError, match="download failed"):
+            fetch(job(secure, tmp_path))
+        secure.answer = f"HTTP/1.1 301 Moved\r\nLocation: {server.url}\r\nContent-Length: 0\r\n\r\n"
+        with pytest.raises(LeveeError, match="from https to plain http"):
+            fetch(job(secure, tmp_path))
+        assert not server.requests, "the key in its query stays private"
 
 
 @pytest.mark.parametrize(

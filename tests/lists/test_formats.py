@@ -98,6 +98,22 @@ def test_a_doubtful_line_is_reported_and_never_guessed_at(line, advice):
     assert advice in harvest.faults[0]
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"ip": "192.0.2.1", "Action": "Allow"}',
+        '{"ipAddress": "192.0.2.1", "isWhitelisted": true}',
+        '{"allowlist": ["192.0.2.1"]}',
+        '{"policy": "permit", "addresses": ["192.0.2.1"]}',
+    ],
+)
+def test_what_json_marks_as_an_exception_is_not_blocked(line):
+    text = f'{{"ip": "198.51.100.7", "action": "deny", "allowed": false}}\n{line}\n'
+    harvest = read(text)
+    assert (blocked(harvest), fault_lines(harvest)) == (["198.51.100.7"], [2])
+    assert not read(text, verdict="allowed").faults
+
+
 def test_a_bad_first_entry_is_not_mistaken_for_a_title():
     harvest = read("My list\nexample.org\n192.0.2\n198.51.100.7\n")
     assert (fault_lines(harvest), harvest.notes) == ([2, 3], ["1 taken as a heading: line 1"])

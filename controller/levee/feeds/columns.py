@@ -24,7 +24,6 @@ _LENGTH = {"length", "len", "bits", "mask", "netmask", "prefix", "prefixlen", "c
 _LENGTH |= {"subnet"}
 _SIZE = {"packet", "packets", "content", "payload", "ban", "session", "count", "id"}
 _REASON = {"reason", "comment", "comments", "note", "notes", "remark", "remarks", "description"}
-_VERDICT = {"verdict", "action", "status", "list", "type", "policy"}
 _EXPIRY = {"expires", "expiry", "expiration", "until"}
 
 
@@ -119,7 +118,7 @@ def _assign(line: int, delimiter: str, names: list[str], rows: list[list[str]]) 
         ends[0] if is_range else None,
         next(iter(lengths), None),
         next(iter(having(_REASON)), None),
-        having(_VERDICT),
+        having(lines.VERDICT_NAMES),
         next(iter(having(_EXPIRY)), None),
     )
 

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from levee.errors import LeveeError
-from levee.feeds import exports
+from levee.feeds import exports, lines
 from levee.feeds.harvest import Harvest
 
 _BETWEEN = re.compile(r"(?:[\s,\[\]\ufeff\x1a]+|(?:#|;|//).*)*+")
@@ -36,19 +36,35 @@ def _take(value: Any, line: int, harvest: Harvest) -> None:
     if isinstance(value, str):
         return harvest.take(line, value)
     fields = {key.lower(): each for key, each in value.items()} if isinstance(value, dict) else {}
+    try:
+        _take_object(fields, line, harvest)
+    except ValueError as error:
+        harvest.fault(line, str(error))
+
+
+def _take_object(fields: dict[str, Any], line: int, harvest: Harvest) -> None:
+    verdict = harvest.rules.verdict
     if exports.is_export(fields):
-        try:
-            exports.take(fields, harvest)
-        except ValueError as error:
-            harvest.fault(line, str(error))
+        exports.take(fields, harvest)
     elif key := next((key for key in _KEYS if key in fields), None):
+        lines.refuse_exception(str(fields[key]), _marks(fields), verdict)
         reason = next((str(fields[key]) for key in _REASONS if fields.get(key)), "")
         harvest.take(line, str(fields[key]), reason)
     elif fields.get("type") == "metadata":
         if isinstance(records := fields.get("records"), int):
             harvest.promised = (harvest.promised or 0) + records
-    elif len(inner := [each for each in fields.values() if isinstance(each, list)]) == 1:
-        for item in inner[0]:
+    elif len(inner := [name for name, each in fields.items() if isinstance(each, list)]) == 1:
+        lines.refuse_exception(inner[0], [*inner, *_marks(fields)], verdict)
+        for item in fields[inner[0]]:
             _take(item, line, harvest)
     else:
-        harvest.fault(line, f"has no address; give it one of the keys {', '.join(_KEYS[:3])}")
+        raise ValueError(f"has no address; give it one of the keys {', '.join(_KEYS[:3])}")
+
+
+def _marks(fields: dict[str, Any]) -> list[str]:
+    """What may say that an entry is allowed: "action": "allow", or "is_whitelisted": true."""
+    return [
+        name.removeprefix("is").lstrip("_") if value is True else str(value)
+        for name, value in fields.items()
+        if value is True or name in lines.VERDICT_NAMES
+    ]

@@ -4,6 +4,7 @@ import ssl
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -44,23 +45,29 @@ def from_url(url: str, conditions: Mapping[str, str]) -> Download | None:
     # A compressed body could hide both its size and a missing end.
     headers = {"User-Agent": f"levee/{version('p4-levee')}", "Accept-Encoding": "identity"}
     try:
-        with httpx.stream(
-            "GET",
-            url,
-            headers=headers | dict(conditions),
-            timeout=_SILENT_SECONDS,
-            follow_redirects=True,
-            verify=ssl.create_default_context(),
-        ) as response:
-            if url.lower().startswith("https:") and any(
-                each.url.scheme != "https" for each in (*response.history, response)
-            ):
-                raise LeveeError("redirects from https to plain http")
+        with (
+            httpx.Client(
+                timeout=_SILENT_SECONDS,
+                follow_redirects=True,
+                verify=ssl.create_default_context(),
+                event_hooks={"request": [partial(_refuse_downgrade, url)]},
+            ) as client,
+            client.stream("GET", url, headers=headers | dict(conditions)) as response,
+        ):
             if response.status_code == httpx.codes.NOT_MODIFIED and conditions:
                 return None
             return _body(response)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise LeveeError(f"the download failed: {error or type(error).__name__}") from None
+        why = str(error) or type(error).__name__
+        if "CERTIFICATE_VERIFY_FAILED" in why:
+            why += "; for a private authority, add its certificate to the system's"
+        raise LeveeError(f"the download failed: {why}") from None
+
+
+def _refuse_downgrade(url: str, request: httpx.Request) -> None:
+    """Before the request is sent, as a redirect often repeats the key in the query."""
+    if url.lower().startswith("https:") and request.url.scheme != "https":
+        raise LeveeError("redirects from https to plain http")
 
 
 def _body(response: httpx.Response) -> Download:

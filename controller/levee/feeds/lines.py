@@ -8,11 +8,12 @@ from levee.addresses.prefix_text import is_address_like
 from levee.feeds.harvest import Harvest
 
 COMMENT = ("#", ";", "//")
-ALLOWING = re.compile(
+VERDICT_NAMES = {"verdict", "action", "status", "list", "type", "policy"}
+
+_ALLOWING = re.compile(
     r"(?:allow|permit|accept|exempt|trust|unblock|(?:white|allow|safe)[ _-]?list)(?:t?ed)?|nomatch",
     re.I,
 )
-
 _REMARK = re.compile(r"#|(?<!:)//")
 _CELLS = re.compile(r"[,;|\t]")
 _QUOTES = " \"'\u2018\u2019\u201c\u201d"
@@ -24,6 +25,12 @@ _LONGEST_LINE = 4096
 
 def is_comment(text: str) -> bool:
     return text.lstrip(_QUOTES + "\t\ufeff").startswith(COMMENT)
+
+
+def refuse_exception(what: str, marks: Iterable[str], verdict: str) -> None:
+    """Raises ValueError rather than block what the list itself lets through."""
+    if verdict == "blocked" and any(map(_ALLOWING.fullmatch, marks)):
+        raise ValueError(f"{what[:60]!r} is marked as an exception; `levee allow` takes those")
 
 
 def cells_of(text: str) -> tuple[list[str], str]:
@@ -85,8 +92,7 @@ def _entry(cells: list[str], places: list[int], column: int, verdict: str) -> li
         )
     if at != column and any(cells[:at]):
         raise ValueError(f"has {address} in another column than the lines above")
-    if verdict == "blocked" and any(map(ALLOWING.fullmatch, cells)):
-        raise ValueError(f"{address} is marked as an exception; `levee allow` takes those")
+    refuse_exception(address, cells, verdict)
     if following == "-" and third.isdecimal() and len(cells) == at + 3 and int(third) < 256:
         raise ValueError(f"{address} - {third} may be a range; write its last address in full")
     may_be_length = following.isdecimal() and address.endswith((".0", "::"))

@@ -63,9 +63,9 @@ def _take(cells: list[str], columns: Columns, harvest: Harvest) -> None:
     texts = [cells[at].partition("#")[0].strip(" '") for at in columns.addresses if cells[at]]
     if not texts:
         raise ValueError(f"has nothing in the column {columns.names[columns.addresses[0]]!r}")
-    marks = (cells[at] for at in columns.verdicts)
-    if harvest.rules.verdict == "blocked" and any(map(lines.ALLOWING.fullmatch, marks)):
-        raise ValueError(f"{texts[0]!r} is marked as an exception; `levee allow` takes those")
+    if columns.verdicts:
+        marks = (cells[at] for at in columns.verdicts)
+        lines.refuse_exception(texts[0], marks, harvest.rules.verdict)
     end, length, reason = (
         "" if at is None else cells[at] for at in (columns.end, columns.length, columns.reason)
     )
