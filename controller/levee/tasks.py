@@ -1,8 +1,10 @@
-"""Structured concurrency without exception groups."""
+"""Structured concurrency without exception groups, and long work that leaves room for others."""
 
 import asyncio
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 async def race(*jobs: Coroutine[Any, Any, object]) -> None:
@@ -15,3 +17,11 @@ async def race(*jobs: Coroutine[Any, Any, object]) -> None:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
     next(task for task in tasks if task in done).result()
+
+
+async def in_turns(items: Sequence[T], size: int) -> AsyncIterator[Sequence[T]]:
+    """Slices of this size. Other tasks run in between."""
+    for start in range(0, len(items), size):
+        if start:
+            await asyncio.sleep(0)
+        yield items[start : start + size]

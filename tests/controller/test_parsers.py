@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from levee import durations
-from levee.addresses import prefixes
+from levee.addresses import packing, prefixes
 
 any_prefix = st.ip_addresses().flatmap(
     lambda address: st.integers(0, address.max_prefixlen).map(
@@ -60,8 +60,10 @@ def test_packing_loses_nothing(prefix: prefixes.Prefix) -> None:
 def test_nesting_finds_what_encloses(
     prefix: prefixes.Prefix, others: list[prefixes.Prefix], step: int
 ) -> None:
-    members = {*others, *prefixes.enclosing(prefix)[::step]}
-    expected = [each for each in reversed(prefixes.enclosing(prefix)) if each in members]
+    enclosing = list(map(prefixes.unpack, packing.enclosing(prefixes.pack(prefix))))
+    assert enclosing == [prefix.supernet(by) for by in range(prefix.prefixlen + 1)]
+    members = {*others, *enclosing[::step]}
+    expected = [each for each in reversed(enclosing) if each in members]
     assert prefixes.Nesting(members).holding(prefix) == expected
 
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee.addresses import prefixes
 from levee.config import Service
 from levee.p4runtime import pipeline
 from levee.switch import list_sync, services
@@ -29,7 +28,8 @@ def after(before: Plan, *wanted: Service, spliced: Collection[int] = ()) -> Plan
 def look_up(plan: Plan, address: str, port: int) -> Rule | None:
     """As the switch does: the longest prefix alone, then the port."""
     rules = services.rules_of(plan.rows)
-    longest = [each for each in prefixes.enclosing(ip_network(address)) if each in rules][:1]
+    wider = (ip_network(address).supernet(by) for by in range(ip_network(address).prefixlen + 1))
+    longest = [each for each in wider if each in rules][:1]
     return rules[longest[0]].get(port) if longest else None
 
 

@@ -4,6 +4,9 @@ import asyncio
 from ipaddress import ip_network
 from types import SimpleNamespace
 
+import pytest
+
+from levee.addresses import prefix_text
 from levee.intents import Ban, Impose, Lift, Limit
 from levee.sanctions import record
 from levee.sanctions.arbiter import Arbiter
@@ -92,3 +95,23 @@ def test_objections_impose_nothing(tmp_path):
         assert not arbiter.standing()
 
     with_arbiter(tmp_path, scenario, bans=9)
+
+
+@pytest.mark.parametrize(
+    ("typed", "lifted"),
+    [
+        ("192.0.2.2/31", 2),
+        ("192.0.2.0 192.0.2.5", 2),
+        ("2001:db8:0:1::7", 1),
+        ("0.0.0.0/0", 6),
+        ("::/0", 1),
+    ],
+)
+def test_a_pardon_lifts_just_the_sources_that_it_touches(tmp_path, typed, lifted):
+    async def scenario(arbiter, _):
+        subjects = [*BANS, Ban("web", ip_network("2001:db8:0:1::/64")), Limit("web", "udp")]
+        await arbiter.submit("floods", [Impose(each, 60, "") for each in subjects])
+        assert await arbiter.pardon(list(map(prefix_text.exact, typed.split()))) == lifted
+        assert len(arbiter.standing()) == len(subjects) - lifted
+
+    with_arbiter(tmp_path, scenario, bans=9, service_limits=1)

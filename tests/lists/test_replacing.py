@@ -1,6 +1,7 @@
 """One source's entries are replaced as a whole, by their difference."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -12,7 +13,7 @@ from levee.feeds.harvest import Rules
 from levee.feeds.replacing import Replacer
 from levee.store import sources
 from levee.store.handle import Lists
-from levee.store.ledger import LISTS, OPERATOR, Grounds, LedgerError
+from levee.store.ledger import LISTS, OPERATOR, Grounds, Ledger, LedgerError
 from levee.store.sources import Source
 
 ROOM = dict.fromkeys(LISTS, 8)
@@ -42,10 +43,10 @@ class Switch:
     def check_lists(self):
         pass
 
-    async def load(self, name, typed):
+    async def load(self, name, typed, expires=None):
         path = self.folder / "draft.db"
         path.unlink(missing_ok=True)
-        draft.write(path, reading.read("\n".join(typed).encode(), Rules(ROOM)))
+        draft.write(path, reading.read("\n".join(typed).encode(), Rules(ROOM, expires=expires)))
         del self.states[:-1]
         return await self.replacer.replace(Source(name, ""), path)
 
@@ -132,5 +133,32 @@ def test_a_replacement_that_breaks_off_is_taken_back(opened, monkeypatch, failur
                 assert await switch.saved() == hosts([1, 2, 9])
                 await switch.replacer.take_back()
             assert await switch.saved() == hosts([1, 9])
+
+    asyncio.run(scenario())
+
+
+def test_entries_that_lapse_while_they_load_are_swept_too(opened):
+    async def scenario():
+        async with opened() as switch:
+            for host, ago in ((1, 1), (2, 5)):
+                await switch.load(f"import:{host}", hosts([host]), time.time() - ago)
+                assert await switch.lists.sweep() == {"blocked4": prefix_text.read(*hosts([host]))}
+            assert switch.lists.totals["blocked4"] == 0
+
+    asyncio.run(scenario())
+
+
+def test_the_allow_list_is_read_again_after_a_failure(opened, monkeypatch):
+    def locked(*_):
+        raise LedgerError("locked")
+
+    async def scenario():
+        async with opened() as switch:
+            [packed] = prefix_text.read("192.0.2.1")
+            await switch.lists.add({"allowed4": [packed]}, Grounds("", OPERATOR, 0))
+            with monkeypatch.context() as patch:
+                patch.setattr(Ledger, "page", locked)
+                await switch.lists.allowed()
+            assert (await switch.lists.allowed()).touches(packed)
 
     asyncio.run(scenario())

@@ -17,7 +17,7 @@ HEAVY, MIDDLING, LIGHT, HONEST = plan.VISITORS[:4]
 
 
 class Tiered(Bench):
-    def begin(self, kind, more=""):
+    def begin(self, kind, more="", **constants):
         tap = self.network.taps["outside"]
         tap.ip("link delete bridge0")
         self.tier_running = self.cleanup.enter_context(ExitStack())
@@ -33,7 +33,7 @@ class Tiered(Bench):
         table = f'address = "{self.tier}"\ntarget = "{kind}"\noutside = 1\ninside = 2\n'
         offload = f"[offload]\nsize = 2\n{more}\n[offload.switch]\n{table}"
         self.configure(service(floods=True) + service(name="other", port=82) + offload)
-        self.launch(puppet.PRELUDE)
+        self.launch(puppet.PRELUDE, **constants)
         self.wait_until_protected()
         self.sink = self.cleanup.enter_context(
             self.network.server.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -106,9 +106,10 @@ def test_the_heaviest_bans_move_to_the_tier_and_nothing_slips(bench, kind):
 
 
 def test_the_switch_drops_all_when_the_tier_fails_and_says_so(bench):
-    bench.begin("xdp")
-    puppet.tell(bench, "impose", HEAVY, seconds=600)
+    bench.begin("xdp", bans___FEW=0)  # As with a botnet too large to read in every round.
+    puppet.tell(bench, "impose", *plan.VISITORS[4:20], HEAVY, seconds=600)
     bench.send_until({HEAVY: 5}, held=1)
+    assert bench.held("bans") == {HEAVY}
     bench.tier_running.close()
     tap = bench.network.taps["outside"]
     ports = [name for name in tap.node.intfNames() if name != "lo"]

@@ -4,6 +4,11 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from socket import AF_INET, AF_INET6, inet_ntop
 
+Run = tuple[bytes, bytes]
+"""A stretch of sorted prefixes, by its bounds, which belong to it."""
+
+EVERYTHING: Run = b"", b"\xff" * 17
+
 _IPV6 = 1 << 128
 
 
@@ -40,6 +45,32 @@ def between(first: int, last: int) -> list[bytes]:
         found.append((first % _IPV6).to_bytes(width) + (8 * width - free).to_bytes())
         first += 1 << free
     return found
+
+
+def enclosing(packed: bytes) -> list[bytes]:
+    """The prefix and every wider one that holds it, longest first."""
+    width, address = len(packed) - 1, int.from_bytes(packed[:-1])
+    return [
+        (address >> free << free).to_bytes(width) + (8 * width - free).to_bytes()
+        for free in range(8 * width - packed[-1], 8 * width + 1)
+    ]
+
+
+def upper_bound(packed: bytes) -> bytes:
+    """Sorts after every prefix that lies within this one."""
+    return (span(packed)[1] % _IPV6).to_bytes(len(packed) - 1) + b"\xff"
+
+
+def runs_touching(some: Iterable[bytes]) -> list[Run]:
+    """Where the prefixes that overlap these lie in a sorted list of their IP version."""
+    some = list(some)
+    bounds = {wider: wider for each in some for wider in enclosing(each)}
+    bounds |= {each: upper_bound(each) for each in some}
+    runs: list[Run] = []
+    for low, high in sorted(bounds.items()):
+        if not runs or low > runs[-1][1]:
+            runs.append((low, high))
+    return runs
 
 
 class Cover:

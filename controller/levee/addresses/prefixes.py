@@ -34,11 +34,6 @@ def version(packed: bytes) -> int:
     return 4 if len(packed) == 5 else 6
 
 
-def enclosing(prefix: Prefix) -> list[Prefix]:
-    """The prefix and every wider one that holds it, longest first."""
-    return [prefix.supernet(new_prefix=length) for length in range(prefix.prefixlen, -1, -1)]
-
-
 class Nesting:
     """Finds which of many prefixes hold a given one, without trying each."""
 

@@ -1,13 +1,11 @@
 """Keeps text from being run as a formula. Some locales also start a cell at each semicolon."""
 
 import re
-from functools import lru_cache
 
 _RISKY = r"(?=[\s\"]*[=+@'-])"
 _BARE, _GUARDED = re.compile(rf"(^|;){_RISKY}"), re.compile(rf"(^|;)'{_RISKY}")
 
 
-@lru_cache
 def guard(cell: str) -> str:
     return _BARE.sub(r"\1'", cell)
 

@@ -7,11 +7,9 @@ from typing import Annotated
 
 import typer
 
-from levee.addresses.packing import Cover
 from levee.cli_options import Json
 from levee.control_client import ask
-from levee.lists import commands as list_commands
-from levee.lists import verdicts
+from levee.lists import commands, verdicts
 from levee.state_dir import StateDir
 
 _SCREENFUL = 100
@@ -45,13 +43,13 @@ def block(
     ] = False,
 ) -> None:
     """Drop packets from these sources."""
-    print(list_commands.add(StateDir.find(context.obj), "blocked", targets, lasts, reason, force))
+    print(commands.add(StateDir.find(context.obj), "blocked", targets, lasts, reason, force))
 
 
 @app.command()
 def unblock(context: typer.Context, targets: Targets) -> None:
     """Remove entries from the block list, and lift automatic bans and limits."""
-    print(list_commands.remove(StateDir.find(context.obj), "blocked", targets))
+    print(commands.remove(StateDir.find(context.obj), "blocked", targets))
 
 
 @app.command()
@@ -59,13 +57,13 @@ def allow(
     context: typer.Context, targets: Targets, lasts: Lasts = None, reason: Reason = ""
 ) -> None:
     """Exempt these sources from every block."""
-    print(list_commands.add(StateDir.find(context.obj), "allowed", targets, lasts, reason))
+    print(commands.add(StateDir.find(context.obj), "allowed", targets, lasts, reason))
 
 
 @app.command()
 def disallow(context: typer.Context, targets: Targets) -> None:
     """Remove entries from the allow list."""
-    print(list_commands.remove(StateDir.find(context.obj), "allowed", targets))
+    print(commands.remove(StateDir.find(context.obj), "allowed", targets))
 
 
 @app.command()
@@ -90,9 +88,9 @@ def show_list(
     """Show the entries in force, with their hits."""
     from levee.lists import listing
 
-    cover = Cover(list_commands.read_targets(within)) if within else None
+    packed = commands.read_targets(within) if within else []
     is_cut = not (limit or everything or as_json)
-    choice = listing.Choice(cover, source, _SCREENFUL + 1 if is_cut else limit, busiest)
+    choice = listing.Choice(packed, source, _SCREENFUL + 1 if is_cut else limit, busiest)
     found = listing.entries(StateDir.find(context.obj), choice)
     if as_json:
         return listing.write_json(found, sys.stdout)
@@ -142,9 +140,9 @@ def import_list(
     if remove:
         outcome = importing.remove(state, file)
     else:
-        list_commands.check_text("--name", name or "")
-        list_commands.check_text("--reason", reason)
-        verdict, seconds = "allowed" if as_allowed else "blocked", list_commands.read_time(lasts)
+        commands.check_text("--name", name or "")
+        commands.check_text("--reason", reason)
+        verdict, seconds = "allowed" if as_allowed else "blocked", commands.read_time(lasts)
         options = importing.Options(name, verdict, reason, seconds, keep_local, strict)
         outcome = importing.run(state, file, options)
     for fault in outcome["faults"]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from levee import durations
-from levee.addresses import prefix_text, prefixes
+from levee.addresses import packing, prefix_text, prefixes
 from levee.control_client import ask
 from levee.errors import LeveeError
 from levee.lists import verdicts
@@ -23,16 +23,16 @@ def add(
     reason: str,
     force: bool = False,
 ) -> str:
-    targets = _parse(typed)
+    targets = read_targets(typed)
     seconds = read_time(lasts)
     check_text("--reason", reason)
     terms = {"verdict": verdict, "seconds": seconds, "reason": reason, "force": force}
-    spared = ask(state, "add", prefixes=_packed(targets), **terms) or ()
+    spared = ask(state, "add", prefixes=list(map(bytes.hex, targets)), **terms) or ()
     lines = [f"{verdict} {_name(targets)}" + (f" for {lasts}" if lasts else "")]
     for target, ruling in _deciding(state, targets):
         if ruling.verdict != verdict:
             lines.append(
-                f"{prefixes.show(target)} still passes, because allow wins; "
+                f"{packing.show(target)} still passes, because allow wins; "
                 f"`levee disallow {prefixes.show(ruling.prefix)}` ends that"
             )
     lines += (
@@ -45,9 +45,10 @@ def add(
 
 def remove(state: StateDir, verdict: str, typed: Sequence[str]) -> str:
     """Fails if another entry keeps the verdict as it was, since the command then did not work."""
-    targets = _parse(typed)
-    lifted = ask(state, "pardon", prefixes=_packed(targets)) if verdict == "blocked" else 0
-    removed = ask(state, "remove", verdict=verdict, prefixes=_packed(targets))
+    targets = read_targets(typed)
+    in_hex = list(map(bytes.hex, targets))
+    lifted = ask(state, "pardon", prefixes=in_hex) if verdict == "blocked" else 0
+    removed = ask(state, "remove", verdict=verdict, prefixes=in_hex)
     lines = [f"automatic bans and limits lifted: {lifted:,}"] if lifted else []
     if remaining := [
         _still(target, ruling)
@@ -64,8 +65,8 @@ def remove(state: StateDir, verdict: str, typed: Sequence[str]) -> str:
     return "\n".join(lines) or f"no {verdict} entry is exactly {_name(targets)}; nothing changed"
 
 
-def _still(target: prefixes.Prefix, ruling: Ruling) -> str:
-    shown, source = prefixes.show(target), ruling.grounds.source
+def _still(target: bytes, ruling: Ruling) -> str:
+    shown, source = packing.show(target), ruling.grounds.source
     fact = f"{shown} is still {ruling.verdict} by {prefixes.show(ruling.prefix)}"
     if source.startswith(FEED):
         return f"{fact}, which {source} lists; `levee allow {shown}` overrules a feed"
@@ -75,11 +76,9 @@ def _still(target: prefixes.Prefix, ruling: Ruling) -> str:
     return f"{fact}; remove that{other_way}"
 
 
-def _deciding(
-    state: StateDir, targets: Sequence[prefixes.Prefix]
-) -> list[tuple[prefixes.Prefix, Ruling]]:
+def _deciding(state: StateDir, targets: Sequence[bytes]) -> list[tuple[bytes, Ruling]]:
     some = targets[:_MOST_EXPLAINED]
-    rulings = verdicts.rulings(state, some)
+    rulings = verdicts.rulings(state, list(map(prefixes.unpack, some)))
     return [(target, found[0]) for target, found in zip(some, rulings, strict=True) if found]
 
 
@@ -105,17 +104,7 @@ def read_targets(typed: Sequence[str]) -> list[bytes]:
         raise LeveeError(str(error)) from None
 
 
-def _parse(typed: Sequence[str]) -> list[prefixes.Prefix]:
-    return list(map(prefixes.unpack, read_targets(typed)))
-
-
-def _packed(targets: Sequence[prefixes.Prefix]) -> list[str]:
-    return [prefixes.pack(target).hex() for target in targets]
-
-
-def _name(targets: Sequence[prefixes.Prefix]) -> str:
+def _name(targets: Sequence[bytes]) -> str:
     return (
-        ", ".join(map(prefixes.show, targets))
-        if len(targets) <= 3
-        else f"{len(targets):,} prefixes"
+        ", ".join(map(packing.show, targets)) if len(targets) <= 3 else f"{len(targets):,} prefixes"
     )

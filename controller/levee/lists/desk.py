@@ -15,7 +15,7 @@ from levee.errors import LeveeError
 from levee.feeds import draft
 from levee.feeds.aside import own_networks
 from levee.feeds.replacing import Replacer
-from levee.lists import hits as list_hits
+from levee.lists import hits
 from levee.logins import Logins
 from levee.sanctions.arbiter import Arbiter
 from levee.state_dir import StateDir
@@ -60,7 +60,7 @@ class ListDesk:
                     await self.logins.refuse_to_cut(packed)
                 await self._lists.add(edit := ledger.by_list(request["verdict"], packed), grounds)
                 if request["verdict"] == "allowed":
-                    await self._arbiter.review()
+                    await self._arbiter.review(packed)
                     return await self._enforce(edit)
                 await self._enforce(edit | await self.logins.give_up(packed))
                 return await self.logins.within(packed)
@@ -76,9 +76,7 @@ class ListDesk:
                 records = self._arbiter.book.unsaved(set(packed))
                 return [(each.prefix.hex(), *each[1:]) for each in records]
             case "hits":
-                return await list_hits.report(
-                    self._stewards, self._arbiter, request["wanted"], tell
-                )
+                return await hits.report(self._stewards, self._arbiter, request["wanted"], tell)
             case "bounds":
                 own = own_networks(each.address for each in self._settings().service)
                 return {"capacity": self._lists.capacity, "own": own}

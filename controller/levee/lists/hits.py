@@ -4,16 +4,14 @@ import asyncio
 import json
 from collections.abc import Mapping, Sequence
 
-from levee.addresses import packing
 from levee.control_server import Tell
-from levee.p4runtime import hits
-from levee.p4runtime.pipeline import DELETE
-from levee.p4runtime.session import LinkError, Session
+from levee.p4runtime.session import BATCH, LinkError, Session
 from levee.sanctions.arbiter import Arbiter
-from levee.sanctions.record import SANCTIONS
+from levee.sanctions.record import SANCTIONS, Key
 from levee.store.schema import LISTS
 from levee.switch import list_sync
 from levee.switch.steward import Steward
+from levee.tasks import in_turns
 
 
 async def report(
@@ -24,14 +22,9 @@ async def report(
 ) -> bool:
     """Tells the counts that are not zero, in parts. Returns whether every switch answered."""
     if wanted is None or SANCTIONS in wanted:
-        names = None if wanted is None else set(wanted[SANCTIONS])
-        held = [
-            (key, next(iter(holders.values())).intent.subject)
-            for key, holders in arbiter.book.held.items()
-            if names is None or key.text in names
-        ]
-        counts = await arbiter.hits([subject for _, subject in held])
-        await tell(json.dumps([SANCTIONS, {key.text: counts[subject] for key, subject in held}]))
+        keys = list(arbiter.book.held if wanted is None else map(Key.parse, wanted[SANCTIONS]))
+        async for some in in_turns(list((await arbiter.hits_by_key(keys)).items()), BATCH):
+            await tell(json.dumps([SANCTIONS, {key.text: packets for key, packets in some}]))
 
     async def read(steward: Steward) -> bool:
         session, is_whole = steward.session, True
@@ -49,12 +42,6 @@ async def report(
 
 
 async def _tell(session: Session, name: str, some: Sequence[str] | None, tell: Tell) -> None:
-    named = None
-    if some is not None:
-        packed = list(map(bytes.fromhex, set(some)))
-        named = list_sync.encode(session.schema, DELETE, name, packed).updates
-    width = packing.address_bytes(name)
-    async for counts in hits.read(session, name, named):
-        if counts:
-            by_prefix = {(key[0] << 8 | key[1]).to_bytes(width + 1).hex(): n for key, n in counts}
-            await tell(json.dumps([name, by_prefix]))
+    packed = None if some is None else list(map(bytes.fromhex, set(some)))
+    async for counts in list_sync.read_hits(session, name, packed):
+        await tell(json.dumps([name, {prefix.hex(): n for prefix, n in counts.items()}]))

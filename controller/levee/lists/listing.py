@@ -2,6 +2,7 @@
 
 import csv
 import heapq
+import io
 import json
 import os
 import time
@@ -9,12 +10,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from levee.addresses import packing
-from levee.addresses.packing import Cover
+from levee.addresses.packing import EVERYTHING, Cover, Run
 from levee.control_client import NotRunningError, converse
 from levee.errors import LeveeError
 from levee.feeds import spreadsheet
@@ -47,10 +49,15 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Choice:
-    within: Cover | None = None
+    within: Sequence[bytes] = ()
     source: str | None = None
     limit: int | None = None
     busiest: bool = False
+
+    def runs(self, address_bytes: int) -> list[Run]:
+        if not self.within:
+            return [EVERYTHING]
+        return packing.runs_touching(p for p in self.within if len(p) == address_bytes + 1)
 
     def has_source(self, name: str) -> bool:
         return self.source is None or name in self.sources
@@ -92,18 +99,29 @@ def _listed(ledger: Ledger, choice: Choice, own: bool) -> Iterator[Listed | Reco
     if own and not choice.has_source(OPERATOR):
         return
     for name in LISTS:
-        for row in ledger.scan(name, names, time.time()):
-            is_ours = own or row[3] != OPERATOR
-            if is_ours and (choice.within is None or choice.within.touches(row[1])):
-                yield row
+        for run in choice.runs(packing.address_bytes(name)):
+            rows = ledger.scan(name, names, time.time(), run)
+            yield from rows if own else (row for row in rows if row[3] != OPERATOR)
 
 
 def _automatic(state: StateDir, ledger: Ledger, choice: Choice) -> Iterator[Listed | Record]:
-    unsaved = verdicts.unsaved(state)
-    for each in verdicts.latest(ledger.use(lambda db: record.current(db, time.time())) + unsaved):
-        is_within = choice.within is None or choice.within.touches(each.prefix)
-        if each.state == "enforced" and is_within and choice.has_source(each.defence):
+    unsaved = {each[:5]: each for each in verdicts.unsaved(state)}
+    saved = (each for each in _saved(ledger, choice) if each[:5] not in unsaved)
+    cover, now = Cover(choice.within), time.time()
+    for each in chain(unsaved.values(), saved):
+        is_within = not choice.within or cover.touches(each.prefix)
+        if each.at(now).state == "enforced" and is_within and choice.has_source(each.defence):
             yield each
+
+
+def _saved(ledger: Ledger, choice: Choice) -> Iterator[Record]:
+    """A page at a time, as a reader that is slow must not keep the controller from writing."""
+    for run in choice.runs(4) + choice.runs(16) if choice.within else [EVERYTHING]:
+        page = ledger.use(partial(record.page, run=run, after=None))
+        while page:
+            # The two IP versions are mixed in this table's order.
+            yield from (each for each in page if len(run[0]) in (0, len(each.prefix)))
+            page = ledger.use(partial(record.page, run=run, after=page[-1]))
 
 
 class _Hits:
@@ -132,18 +150,18 @@ class _Hits:
             return Entry(
                 packing.show(prefix), table[:-1], source, reason, moment(created), ends, hits
             )
-        action = verdicts.describe(row)
+        is_ban = row.kind == BAN
         return Entry(
-            action["prefix"],
-            "blocked" if row.kind == BAN else "limited",
+            packing.show(row.prefix) if row.prefix else None,
+            "blocked" if is_ban else "limited",
             row.defence,
             row.reason,
-            action["created"],
-            action["expires"],
+            moment(int(row.created)),
+            moment(int(row.expires)),
             hits,
             row.service,
             row.defence,
-            None if row.kind == BAN else verdicts.name_limit(action),
+            None if is_ban else verdicts.name_limit(row._asdict()),
         )
 
 
@@ -171,11 +189,9 @@ def replacing(file: Path) -> Iterator[TextIO]:
 
 
 def write_csv(found: Iterable[Entry], to: TextIO) -> None:
-    writer = csv.writer(to, lineterminator="\n")
-    writer.writerow(Entry._fields)
-    guard = spreadsheet.guard
-    writer.writerows(
-        (e[0], e[1], guard(e.source), guard(e.reason), *e[4:7], guard(e.service or ""), *e[8:])
+    to.write(f"{_as_csv(Entry._fields)}\n")
+    to.writelines(
+        f"{e[0] or ''},{_as_csv(e[1:6])},{'' if e[6] is None else e[6]},{_as_csv(e[7:])}\n"
         for e in found
     )
 
@@ -183,9 +199,23 @@ def write_csv(found: Iterable[Entry], to: TextIO) -> None:
 def write_json(found: Iterable[Entry], to: TextIO) -> None:
     """One array, written as it comes, with an entry on each line."""
     to.write("[")
-    for count, entry in enumerate(found):
-        to.write(f"{',' if count else ''}\n{json.dumps(entry._asdict())}")
+    to.writelines(
+        f'{"," if count else ""}\n{{"prefix": {json.dumps(entry[0])}, {_as_json(entry[1:])}'
+        for count, entry in enumerate(found)
+    )
     to.write("\n]\n")
+
+
+# Most entries differ only in their prefixes, so the rest of a line is worth keeping.
+@lru_cache(_FEW)
+def _as_csv(cells: tuple[str | None, ...]) -> str:
+    csv.writer(line := io.StringIO()).writerow(spreadsheet.guard(cell or "") for cell in cells)
+    return line.getvalue().removesuffix("\r\n")
+
+
+@lru_cache(_FEW)
+def _as_json(rest: tuple[object, ...]) -> str:
+    return json.dumps(dict(zip(Entry._fields[1:], rest, strict=True))).removeprefix("{")
 
 
 def show(found: Iterable[Entry]) -> Iterator[str]:

@@ -2,11 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from levee.addresses import prefixes
+from levee.addresses import packing, prefixes
 from levee.control_client import converse
 from levee.errors import LeveeError
 from levee.sanctions import record
@@ -65,12 +65,14 @@ def why(state: StateDir, typed: str) -> dict[str, Any]:
 
 def _records(state: StateDir, target: prefixes.Prefix) -> list[Record]:
     """Those in force first, the address's own before those on all sources, then the newest."""
-    packed = [b"", *map(prefixes.pack, prefixes.enclosing(target))]
+    packed = [b"", *packing.enclosing(prefixes.pack(target))]
     found = unsaved(state, packed)
     with reading(state) as ledger:
         if ledger:
             found = ledger.use(lambda db: record.about(db, packed)) + found
-    return sorted(latest(found), key=lambda r: (r.state != "enforced", not r.prefix, -r.created))
+    now = time.time()
+    latest = {(each.key, each.defence): each.at(now) for each in found}
+    return sorted(latest.values(), key=lambda r: (r.state != "enforced", not r.prefix, -r.created))
 
 
 def unsaved(state: StateDir, packed: Sequence[bytes] = ()) -> list[Record]:
@@ -82,17 +84,12 @@ def unsaved(state: StateDir, packed: Sequence[bytes] = ()) -> list[Record]:
     return []
 
 
-def latest(records: Iterable[Record]) -> Iterable[Record]:
-    now = time.time()
-    return {(each.key, each.defence): each.at(now) for each in records}.values()
-
-
 def describe(action: Record) -> dict[str, Any]:
     is_ban = action.kind == BAN
     return {
         "action": BAN if is_ban else "limit",
         "state": action.state,
-        "prefix": prefixes.show(prefixes.unpack(action.prefix)) if action.prefix else None,
+        "prefix": packing.show(action.prefix) if action.prefix else None,
         "service": action.service,
         "defence": action.defence,
         "source": action.defence,

@@ -12,12 +12,15 @@ from typing import Any
 from levee.control_server import Tell
 from levee.defence import Defence, Post, Report
 from levee.errors import LeveeError
-from levee.intents import Ban, Subject
+from levee.intents import Ban
 from levee.offload import selection
+from levee.offload.bans import Bans
 from levee.offload.flower import Flower
 from levee.offload.remote import Remote
 from levee.offload.talkers import Talkers
 from levee.offload.tier import Rule, Tier
+from levee.sanctions.book import key_of
+from levee.sanctions.record import Key
 
 _ROUND_SECONDS = 0.5
 _PATIENCE_SECONDS = 2
@@ -30,6 +33,7 @@ class Offload:
     def __init__(self, post: Post, tier: Tier, size: int, capacity: int) -> None:
         self._post, self._tier, self._size, self._capacity = post, tier, size, capacity
         self._talkers = Talkers(post, 2 * size)
+        self._bans = Bans(post.arbiter, 2 * size)
         self._rates: selection.Rates[Rule] = selection.Rates()
         self._turn = asyncio.Lock()
         self._held: set[Rule] = set()
@@ -44,15 +48,16 @@ class Offload:
         """What the tier would hold without hysteresis."""
 
     async def run(self) -> None:
-        self._post.arbiter.hit_sources.append(self._hits_of)
-        helpers = [asyncio.create_task(job) for job in (self._tier.run(), self._talkers.run())]
+        self._post.arbiter.hit_sources.append(self._ban_hits)
+        jobs = self._tier.run(), self._talkers.run(), self._bans.run()
+        helpers = [asyncio.create_task(job) for job in jobs]
         try:
             while True:
                 await self._round()
                 for ended in (await asyncio.wait(helpers, timeout=_ROUND_SECONDS))[0]:
                     ended.result()
         finally:
-            self._post.arbiter.hit_sources.remove(self._hits_of)
+            self._post.arbiter.hit_sources.remove(self._ban_hits)
             # With nobody to take them back, copies must not outlast their originals.
             await self._hold({})
             for task in helpers:
@@ -71,7 +76,7 @@ class Offload:
     async def handle(self, request: dict[str, Any], tell: Tell) -> Any:
         """Returns once the tier holds nothing that an edit of the lists has let go."""
         async with self._turn:
-            standing = await self._standing()
+            standing = await self._standing(self._held)
             if stale := self._held - standing.keys():
                 await self._hold({rule: standing[rule] for rule in self._held - stale})
                 if self._trouble:
@@ -81,32 +86,34 @@ class Offload:
                     )
 
     async def _round(self) -> None:
-        bans = [each for each in self._post.arbiter.standing() if isinstance(each, Ban)]
         # The arbiter's counts include the tier's, which it asks for just now.
-        at_bans = await self._post.arbiter.hits(bans)
-        counts: dict[Rule, int] = {ban: at_bans[ban] for ban in bans}
+        at_bans = await self._bans.hits(rule for rule in self._held if isinstance(rule, Ban))
+        counts: dict[Rule, int] = dict(at_bans.items())
         for prefix, packets in (await self._talkers.hits()).items():
             counts[prefix] = packets + self._dropped[prefix]
         self._rates.observe(counts, time.monotonic())
 
         async with self._turn:
-            standing = await self._standing()
+            # A rule that drops nothing never gets a place.
+            busy = (rule for rule, rate in self._rates.now.items() if rate)
+            standing = await self._standing({*busy, *self._held, *self._restless, *self._dropped})
             self._dropped = Counter({r: n for r, n in self._dropped.items() if r in standing})
             rates = {rule: rate for rule, rate in self._rates.now.items() if rule in standing}
-            gain = selection.threshold(sum(rates.values()), self._capacity)
+            load = sum(rates.values()) + self._bans.unfollowed_rate
+            gain = selection.threshold(load, self._capacity)
             chosen = selection.choose(self._held, rates, self._room(), gain)
             restless = selection.choose(self._restless, rates, self._room(), 1)
             self._totals["changes_without_hysteresis"] += len(restless ^ self._restless)
             self._restless = restless
             await self._hold({rule: standing[rule] for rule in chosen})
 
-    async def _standing(self) -> dict[Rule, float]:
-        """The rules that the tier may hold, with the time that each has left."""
-        listed = await self._talkers.standing(self._talkers.followed)
+    async def _standing(self, some: Collection[Rule]) -> dict[Rule, float]:
+        """Those that the tier may hold, with the time that each has left."""
+        listed = await self._talkers.standing(self._talkers.followed.intersection(some))
         rules: dict[Rule, float] = dict.fromkeys(listed, math.inf)
-        for subject, terms in self._post.arbiter.standing().items():
-            if isinstance(subject, Ban) and self._tier.takes(subject):
-                rules[subject] = terms.seconds
+        for ban in (rule for rule in some if isinstance(rule, Ban)):
+            if (seconds := self._bans.seconds_left(ban)) and self._tier.takes(ban):
+                rules[ban] = seconds
         return rules
 
     async def _hold(self, rules: Mapping[Rule, float]) -> None:
@@ -130,13 +137,13 @@ class Offload:
         room, since = self._full
         return room if time.monotonic() < since + _FULL_SECONDS else self._size
 
-    async def _hits_of(self, subjects: Collection[Subject]) -> Mapping[Subject, int]:
+    async def _ban_hits(self) -> Mapping[Key, int]:
         """A slow tier must not hold the defences up: its counts are then a little old."""
         if not self._trouble and not self._turn.locked():
             with suppress(LeveeError, TimeoutError):
                 async with self._turn, asyncio.timeout(_ROUND_SECONDS):
                     self._count(await self._tier.hits())
-        return {each: self._dropped[each] for each in subjects if isinstance(each, Ban)}
+        return {key_of(rule): n for rule, n in self._dropped.items() if isinstance(rule, Ban)}
 
     def _count(self, hits: Mapping[Rule, int]) -> None:
         for rule, packets in hits.items():

@@ -53,7 +53,9 @@ class Remote:
         if session is not self._session:
             self._rows = await tables.read(session, self._schema.tables.keys() & TABLES)
         self._session = None  # Nobody knows how much of a broken write was done.
-        self._rules = {self._place(rule): rule for rule in rules}
+        # With `all_destinations`, one entry stands for a source's bans from all services.
+        places = {rule: self._place(rule) for rule in rules}
+        self._rules = {place: rule for rule, place in sorted(places.items(), key=_service)}
         for table, rows in self._rows.items():
             gone = [key for key in rows if (table, key) not in self._rules]
             await session.delete(table, gone)
@@ -74,7 +76,7 @@ class Remote:
             if index not in refused:
                 self._rows[table][key] = action
         self._session = session
-        return {rule for (table, key), rule in self._rules.items() if key in self._rows[table]}
+        return {rule for rule, (table, key) in places.items() if key in self._rows[table]}
 
     async def hits(self) -> Mapping[Rule, int]:
         session = await self._link()
@@ -101,3 +103,8 @@ class Remote:
             return "listed", ()
         until, held = self._clock.now() + round(seconds * 1000), self._rows[table].get(key)
         return held if held and abs(held[1][0] - until) < _RENEWAL_MS else ("ban", (until,))
+
+
+def _service(placed: tuple[Rule, Place]) -> str:
+    """An order that lasts, so that a shared entry's hits go to the same rule in every round."""
+    return placed[0].service if isinstance(placed[0], Ban) else ""

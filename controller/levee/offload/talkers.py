@@ -10,11 +10,8 @@ from heapq import nlargest
 from levee.addresses import prefixes
 from levee.addresses.prefixes import Prefix
 from levee.defence import Link, Post
-from levee.p4runtime import hits
-from levee.p4runtime.pipeline import DELETE
 from levee.p4runtime.session import BATCH, LinkError
-from levee.switch import activity
-from levee.switch.list_sync import encode
+from levee.switch import activity, list_sync
 
 _TABLES = ("blocked4", "blocked6")
 _SEARCH_SECONDS = 2
@@ -89,12 +86,9 @@ def _of_table(some: Collection[Prefix], table: str) -> list[bytes]:
 
 
 async def _read(link: Link, some: Collection[Prefix] | None) -> dict[Prefix, int]:
-    found = {}
-    for table, width in zip(_TABLES, (4, 16), strict=True):
-        named = None
-        if some is not None:
-            named = encode(link.session.schema, DELETE, table, _of_table(some, table)).updates
-        async for counts in hits.read(link.session, table, named):
-            for (address, length), packets in counts:
-                found[prefixes.unpack(address.to_bytes(width) + bytes([length]))] = packets
+    found: dict[Prefix, int] = {}
+    for table in _TABLES:
+        packed = None if some is None else _of_table(some, table)
+        async for counts in list_sync.read_hits(link.session, table, packed):
+            found |= {prefixes.unpack(prefix): packets for prefix, packets in counts.items()}
     return found

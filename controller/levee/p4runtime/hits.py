@@ -1,12 +1,12 @@
 """Reads the counters that a switch keeps for each entry of a table."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable
 
 from finsy.proto import p4r
 
 from levee.p4runtime.pipeline import Key
 from levee.p4runtime.session import BATCH, Session
+from levee.tasks import in_turns
 
 
 async def read(
@@ -24,11 +24,10 @@ async def read(
     if not wanted:
         return
     async for reply in session.read(*wanted):
-        for start in range(0, len(reply), BATCH):  # BMv2 answers in one message, however long.
-            counters = (entity.direct_counter_entry for entity in reply[start : start + BATCH])
+        async for batch in in_turns(reply, BATCH):  # BMv2 answers in one message, however long.
+            counters = (entity.direct_counter_entry for entity in batch)
             yield [
                 (session.schema.key_of(counter.table_entry), packets)
                 for counter in counters
                 if (packets := counter.data.packet_count)
             ]
-            await asyncio.sleep(0)

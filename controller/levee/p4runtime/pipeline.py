@@ -53,6 +53,7 @@ class Schema:
             name: {self._aliases[ref.id]: actions[ref.id] for ref in table.action_refs}
             for name, table in self.tables.items()
         }
+        self._key_places = {table.preamble.id: _key_places(table) for table in p4info.tables}
 
     def layout(self, table: str) -> object:
         """Equal in two pipelines when rows of the table mean the same in both."""
@@ -96,14 +97,15 @@ class Schema:
         return self._aliases.get(entry.table_id, "")
 
     def key_of(self, entry: p4r.TableEntry) -> Key:
-        given = {match.field_id: match for match in entry.match}
-        key: list[int] = []
-        for field in self.tables[self._aliases[entry.table_id]].match_fields:
-            match = given.get(field.id, _ANY)
-            if field.match_type == p4i.MatchField.EXACT:
-                key.append(int.from_bytes(match.exact.value))
+        size, places = self._key_places[entry.table_id]
+        key = [0] * size
+        for match in entry.match:
+            place, is_exact = places[match.field_id]
+            if is_exact:
+                key[place] = int.from_bytes(match.exact.value)
             else:
-                key += int.from_bytes(match.lpm.value), match.lpm.prefix_len
+                lpm = match.lpm
+                key[place : place + 2] = int.from_bytes(lpm.value), lpm.prefix_len
         return tuple(key)
 
     def action_of(self, entry: p4r.TableEntry) -> Action:
@@ -137,8 +139,15 @@ def load(target: str, directory: Path | None = None) -> Pipeline:
     return Pipeline(compiled.get_pipeline_config(), Schema(compiled.p4info), target == "xdp")
 
 
+def _key_places(table: p4i.Table) -> tuple[int, dict[int, tuple[int, bool]]]:
+    """A key's length, and by field id the place in it and whether the match is exact."""
+    size, places = 0, {}
+    for field in table.match_fields:
+        is_exact = field.match_type == p4i.MatchField.EXACT
+        places[field.id] = size, is_exact
+        size += 1 if is_exact else 2
+    return size, places
+
+
 def _shortest(value: int) -> bytes:
     return value.to_bytes((value.bit_length() + 7) // 8 or 1)
-
-
-_ANY = p4r.FieldMatch()

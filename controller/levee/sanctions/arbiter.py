@@ -20,15 +20,15 @@ from levee.store.handle import Lists
 from levee.store.ledger import LedgerError
 from levee.switch.keys import Clock
 from levee.switch.steward import Steward
-from levee.tasks import race
+from levee.tasks import in_turns, race
 
-HitSource = Callable[[Collection[Subject]], Awaitable[Mapping[Subject, int]]]
+HitSource = Callable[[], Awaitable[Mapping[Key, int]]]
 
 OBSERVED = "the service is in observe mode"
 
 _RECOVERED = "found on the switch, and not in the ledger"
 _SWEEP_SECONDS = 0.5
-_SWEPT_A_SECOND = 10_000  # A sweep walks all sanctions, so with many it comes seldom.
+_SWEPT_A_SECOND = 100_000  # A sweep walks all sanctions, so with many it comes seldom.
 _LONGEST_SECONDS = 3650 * 86400
 
 
@@ -66,11 +66,11 @@ class Arbiter:
         """Returns once the switches in reach enforce them, with why any was not enforced."""
         refusals: dict[Subject, str] = {}
         imposed: dict[Key, Subject] = {}
-        for start in range(0, len(intents), 5 * BATCH):
+        async for some in in_turns(intents, BATCH):
             judge = self._judge(await self._lists.allowed())
             room = {table: self._capacity(table) for table in ACTIONS}
             now, keys = self.book.clock.now(), []
-            for intent in intents[start : start + 5 * BATCH]:
+            for intent in some:
                 keys.append(key := key_of(intent.subject))
                 if isinstance(intent, Lift):
                     self.book.end(key, defence, "lifted", intent.reason)
@@ -82,7 +82,6 @@ class Arbiter:
                     imposed[key] = intent.subject
                     self._impose(key, defence, intent, now)
             self._mark(keys)
-            await asyncio.sleep(0)
         if not intents:
             return refusals
         if not any(await self._flush()):
@@ -113,36 +112,44 @@ class Arbiter:
 
     async def hits(self, subjects: Collection[Subject]) -> Mapping[Subject, int]:
         """The packets that each has matched since it was imposed, wherever it is enforced."""
-        keys = [key_of(subject) for subject in subjects]
+        listed = list(subjects)
+        found: dict[Subject, int] = {}
+        keys = [key_of(each) async for some in in_turns(listed, BATCH) for each in some]
+        counted = await self.hits_by_key(keys)
+        async for pairs in in_turns(list(zip(listed, keys, strict=True)), BATCH):
+            found |= {subject: counted[key] for subject, key in pairs}
+        return found
+
+    async def hits_by_key(self, keys: Sequence[Key]) -> Counter[Key]:
+        """The same, with the zeros left out."""
         counted: Counter[Key] = Counter()
         for counts in await asyncio.gather(*(sync.hits(keys) for sync in self._syncs)):
             counted.update(counts)
         for source in self.hit_sources:
-            counted.update({key_of(subject): n for subject, n in (await source(subjects)).items()})
-        return {subject: counted[key] for subject, key in zip(subjects, keys, strict=True)}
+            if outside := await source():
+                counted.update({key: outside[key] for key in keys if key in outside})
+        return counted
 
     def spare(self, defence: str, sources: Collection[Prefix]) -> None:
         """No defence may punish these, such as proxies. Replaces that defence's last call."""
         self._spared[defence] = Cover(map(prefixes.pack, sources))
         self._has_news.set()
 
-    async def review(self) -> None:
+    async def review(self, within: Sequence[bytes] | None = None) -> None:
         """Lifts what the allow list, the spared sources or the config no longer let stand."""
         judge = self._judge(await self._lists.allowed())
-        await self._lift(lambda each: judge(each.key, each.defence))
+        sanctions = list(self.book) if within is None else self.book.touching(within)
+        await self._lift(sanctions, lambda each: judge(each.key, each.defence))
 
     async def reconfigure(self) -> None:
         """After a reload, which may also have brought a new ledger."""
         for sanction in self.book:
             self.book.note(sanction)
-        for sync in self._syncs:
-            sync.doubt()
         await self.review()
 
-    async def pardon(self, packed: Iterable[bytes]) -> int:
+    async def pardon(self, packed: Sequence[bytes]) -> int:
         """Lifts all sanctions on these sources, and returns how many."""
-        cover = Cover(packed)
-        return await self._lift(lambda each: "unblocked" if cover.touches(each.key.prefix) else "")
+        return await self._lift(self.book.touching(packed), lambda _: "unblocked")
 
     @property
     def _syncs(self) -> Collection[SanctionSync]:
@@ -209,11 +216,13 @@ class Arbiter:
             self._mark([key])
             self._has_news.set()
 
-    async def _lift(self, objection: Callable[[Sanction], str]) -> int:
-        sanctions, lifted = list(self.book), 0
-        for start in range(0, len(sanctions), 5 * BATCH):
+    async def _lift(
+        self, sanctions: Sequence[Sanction], objection: Callable[[Sanction], str]
+    ) -> int:
+        lifted = 0
+        async for some in in_turns(sanctions, BATCH):
             keys = []
-            for each in sanctions[start : start + 5 * BATCH]:
+            for each in some:
                 if why := objection(each):
                     self.book.end(each.key, each.defence, "lifted", why)
                     keys.append(each.key)
@@ -221,7 +230,6 @@ class Arbiter:
                 self._lifted_before.update(keys)
             self._mark(keys)
             lifted += len(keys)
-            await asyncio.sleep(0)
         await self._flush()
         return lifted
 
@@ -232,10 +240,11 @@ class Arbiter:
                 async with asyncio.timeout(_SWEEP_SECONDS + len(self.book.held) / _SWEPT_A_SECOND):
                     await self._has_news.wait()
             now = self.book.clock.now()
-            lapsed = [each for each in self.book if each.until <= now]
-            for each in lapsed:
-                self.book.end(each.key, each.defence, "lapsed")
-            self._mark([each.key for each in lapsed])
+            async for some in in_turns([each for each in self.book if each.until <= now], BATCH):
+                for each in some:
+                    if self.book.held.get(each.key, {}).get(each.defence) is each:  # Not renewed.
+                        self.book.end(each.key, each.defence, "lapsed")
+                self._mark([each.key for each in some])
             if self._has_news.is_set():
                 self._has_news.clear()
                 await self.review()

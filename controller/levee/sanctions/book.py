@@ -5,13 +5,13 @@ import asyncio
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import cast
 
-from levee.addresses import prefixes
+from levee.addresses import packing, prefixes
 from levee.intents import Ban, Impose, Kind, Limit, Subject
 from levee.sanctions import record
 from levee.sanctions.record import BAN, Key, Record, State
@@ -73,6 +73,15 @@ class Book:
 
     def __iter__(self) -> Iterator[Sanction]:
         return (each for holders in self.held.values() for each in holders.values())
+
+    def touching(self, packed: Sequence[bytes]) -> list[Sanction]:
+        """Those on sources that overlap these prefixes."""
+        cover = packing.Cover(packed)
+        # Comparing bytes rules out most, and costs a tenth of asking the cover.
+        low = min(packed, default=b"")[:4]
+        high = max(map(packing.upper_bound, packed), default=b"")
+        near = (key for key in self.held if low <= key.prefix <= high)
+        return [s for key in near if cover.touches(key.prefix) for s in self.held[key].values()]
 
     def hold(self, sanction: Sanction) -> None:
         if self._enter(sanction):

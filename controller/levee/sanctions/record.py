@@ -4,10 +4,14 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from levee.addresses.packing import Run
+
 BAN = "ban"
 SANCTIONS = "sanctions"
 HISTORY = 100_000
 """How many records are kept of sanctions that are not in force."""
+
+_PAGE = 500
 
 State = Literal["enforced", "observed", "refused", "lifted", "lapsed"]
 
@@ -25,6 +29,11 @@ class Key(NamedTuple):
     @property
     def text(self) -> str:
         return f"{self.prefix.hex()} {self.kind} {self.port} {self.service}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Key":
+        prefix, kind, port, service = text.split(" ", 3)
+        return cls(bytes.fromhex(prefix), service, kind, int(port))
 
     @property
     def table(self) -> str:
@@ -77,6 +86,17 @@ def current(db: sqlite3.Connection, now: float) -> list[Record]:
     """Those last known to be in force, and those that a switch may still hold."""
     query = "SELECT * FROM sanctions WHERE ended IS NULL OR (state = 'lifted' AND expires > ?)"
     return list(map(Record._make, db.execute(query, (now,))))
+
+
+def page(db: sqlite3.Connection, run: Run, after: Record | None) -> list[Record]:
+    """The next of those last known to be in force, in the order of their prefixes."""
+    order = "prefix, service, kind, port, defence"
+    query = (
+        f"SELECT * FROM sanctions WHERE ({order}) > (?, ?, ?, ?, ?) AND prefix <= ? "
+        f"AND ended IS NULL ORDER BY {order} LIMIT {_PAGE}"
+    )
+    start = after[:5] if after else (run[0], "", "", 0, "")
+    return list(map(Record._make, db.execute(query, (*start, run[1]))))
 
 
 def about(db: sqlite3.Connection, packed: Sequence[bytes]) -> list[Record]:

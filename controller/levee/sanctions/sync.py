@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from levee.p4runtime import hits
@@ -13,8 +13,11 @@ from levee.sanctions.book import Book
 from levee.sanctions.record import BAN, Key
 from levee.sanctions.rows import Place, Row
 from levee.switch.steward import Steward
+from levee.tasks import in_turns
 
 _WATCH_SECONDS = 0.25
+# The ledger has times by the wall clock, so a restart shifts them by a little.
+_SAME_TIME_MS = 20
 
 Change = tuple[UpdateType, Place, Row]
 
@@ -78,12 +81,14 @@ class SanctionSync:
                 return False
             return True
 
-    async def hits(self, keys: Collection[Key]) -> dict[Key, int]:
+    async def hits(self, keys: Sequence[Key]) -> dict[Key, int]:
         """Nothing from a switch that is out of reach."""
         found: dict[Key, int] = {}
         if (session := self._session) is None:
             return found
-        places = {place: key for key in keys if (place := self._place(key)) in self._held and place}
+        places: dict[Place, Key] = {}
+        async for some in in_turns(keys, BATCH):
+            places |= {p: key for key in some if (p := self._place(key)) and p in self._held}
         with suppress(LinkError):
             for table in rows.ACTIONS:
                 wanted = [place for place in places if place[0] == table]
@@ -111,16 +116,21 @@ class SanctionSync:
         self.refused.clear()
         if not self.has_met:
             names = {number: name for name, number in self._numbers.items()}
-            for (table, key), row in self._held.items():
-                if table == "bans" and key[0] in names:
-                    self._adopt(Key(rows.banned_prefix(*key[1:]), names[key[0]], BAN, 0), row.until)
+            async for found in in_turns(list(self._held.items()), BATCH):
+                for (table, at), held in found:
+                    if table == "bans" and at[0] in names:
+                        ban = Key(rows.banned_prefix(*at[1:]), names[at[0]], BAN, 0)
+                        self._adopt(ban, held.until)
             self.has_met = True
         keys = list(self._book.held)
         extra = dict(self._held)
-        for start in range(0, len(keys), BATCH):
-            for place in filter(None, map(self._place, keys[start : start + BATCH])):
-                extra.pop(place, None)
-            await asyncio.sleep(0)
+        async for some in in_turns(keys, BATCH):
+            for key in some:
+                row = extra.pop(place, None) if (place := self._place(key)) else None
+                terms = self._book.terms(key)
+                # What rate a limit's meter has is not read.
+                if not (row and terms and key.kind == BAN and _is_same_time(row.until, terms[0])):
+                    self._due.add(key)
         gone: list[Change] = [(DELETE, place, row) for place, row in extra.items()]
         for start in range(0, len(gone), BATCH):
             await self._write(session, gone[start : start + BATCH])
@@ -129,14 +139,13 @@ class SanctionSync:
             if meter.preamble.alias == "limit_rates":
                 self._meter_id = meter.preamble.id
                 self._free_meters = [n for n in reversed(range(meter.size)) if n not in taken]
-        self._due.update(keys)
 
     async def _push(self, session: Session, due: Iterable[Key]) -> None:
         keys = sorted(due, key=self._book.held.__contains__)  # Removals make room first.
-        for start in range(0, len(keys), BATCH):
+        async for some in in_turns(keys, BATCH):
             changes: dict[Key, Change] = {}
             meters = []
-            for key in keys[start : start + BATCH]:
+            for key in some:
                 self.refused.pop(key, None)
                 if (place := self._place(key)) is None:
                     continue
@@ -161,7 +170,6 @@ class SanctionSync:
                 changed = list(changes)
                 self.refused |= {changed[index]: why for index, why in refused.items()}
                 self._complain(next(iter(refused.values())))
-            await asyncio.sleep(0)
 
     async def _write(self, session: Session, changes: Sequence[Change]) -> dict[int, str]:
         refused = await session.attempt(rows.request(session.schema, changes)) if changes else {}
@@ -183,13 +191,15 @@ class SanctionSync:
             log.error("switch %s: a sanction is not in force: %s", self.steward.site.name, trouble)
 
 
+def _is_same_time(one: int, other: int) -> bool:
+    return abs(one - other) <= _SAME_TIME_MS
+
+
 async def _read(session: Session) -> dict[Place, Row]:
     schema, held = session.schema, {}
     for table in rows.ACTIONS.keys() & schema.tables.keys():
         async for reply in session.read(session.whole(table)):
-            for count, entity in enumerate(reply, 1):
-                entry = entity.table_entry
-                held[table, schema.key_of(entry)] = Row(*schema.action_of(entry)[1])
-                if count % BATCH == 0:
-                    await asyncio.sleep(0)
+            async for batch in in_turns(reply, BATCH):
+                for entry in (entity.table_entry for entity in batch):
+                    held[table, schema.key_of(entry)] = Row(*schema.action_of(entry)[1])
     return held

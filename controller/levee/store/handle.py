@@ -16,6 +16,8 @@ from levee.store.ledger import LISTS, Edit, Expiry, Grounds, Ledger, LedgerError
 
 T = TypeVar("T")
 
+_EARLIEST: Expiry = (0, "", b"")
+
 log = logging.getLogger(__name__)
 
 
@@ -30,7 +32,8 @@ class Lists:
         self._path = path
         self._ledger: Ledger | None = None
         self._worker = ThreadPoolExecutor(1, "ledger")
-        self._swept: Expiry = (0, "", b"")
+        self._swept = _EARLIEST
+        """Up to here the lapsed entries are off the switches, but could not be deleted."""
         self._is_closed = False
         self._allowed = Cover(())
         self._allowed_is_stale = True
@@ -57,8 +60,6 @@ class Lists:
     async def add(self, edit: Edit, grounds: Grounds) -> None:
         await self._change(lambda ledger: ledger.add(edit, grounds, self.capacity))
         self.note_change(edit)
-        if grounds.expires is not None:  # The wall clock may have stepped back since the sweep.
-            self._swept = min(self._swept, (grounds.expires, "", b""))
 
     async def remove(self, edit: Edit) -> int:
         removed = await self._change(lambda ledger: ledger.remove(edit))
@@ -79,8 +80,10 @@ class Lists:
         async with self._reading_allowed:
             if self._allowed_is_stale:
                 self._allowed_is_stale = False
-                with suppress(LedgerError):
+                try:
                     await asyncio.shield(self._use(read))
+                except LedgerError:
+                    self._allowed_is_stale = True
         return self._allowed
 
     async def query(self, work: Callable[[sqlite3.Connection], T], draft: Path | None = None) -> T:
@@ -112,7 +115,7 @@ class Lists:
 
     async def _change(self, work: Callable[[Ledger], T]) -> T:
         result, self.totals = await self._use(lambda ledger: (work(ledger), ledger.totals()))
-        self.problem = None
+        self.problem, self._swept = None, _EARLIEST
         return result
 
     async def _use(self, work: Callable[[Ledger], T]) -> T:

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from levee.addresses import packing, prefixes
+from levee.addresses.packing import EVERYTHING, Run
 from levee.errors import LeveeError
-from levee.store import schema as ledger_schema
+from levee.store import schema
 from levee.store.schema import LISTS as LISTS
 from levee.store.schema import VERDICTS
 
@@ -82,7 +83,7 @@ class Ledger:
         with self._worded():
             self._db = sqlite3.connect(path)
             try:
-                if not ledger_schema.upgrade(self._db):
+                if not schema.upgrade(self._db):
                     raise LedgerError(f"{path} was written by a newer Levee; upgrade this one")
             except BaseException:
                 self._db.close()
@@ -171,17 +172,19 @@ class Ledger:
             (joined,) = self._db.execute(joining, (name, *values)).fetchone()
         return packing.split(name, bytes.fromhex(joined or ""))
 
-    def scan(self, name: str, sources: Sequence[str], now: float) -> Iterator[Any]:
+    def scan(
+        self, name: str, sources: Sequence[str], now: float, run: Run = EVERYTHING
+    ) -> Iterator[Any]:
         """The live rows of these sources, or of all. Between its pages, others may write."""
         among = f"AND source IN ({','.join('?' * len(sources))})" if sources else ""
         query = (
-            f"SELECT * FROM entries WHERE list = ? AND {_LIVE} {among} "
+            f"SELECT * FROM entries WHERE list = ? AND {_LIVE} {among} AND prefix <= ? "
             f"AND (prefix, source) > (?, ?) ORDER BY prefix, source LIMIT {_MOST_NAMED}"
         )
-        after = b"", ""
+        after = run[0], ""
         while True:
             with self._worded():
-                rows = self._db.execute(query, (name, now, *sources, *after)).fetchall()
+                rows = self._db.execute(query, (name, now, *sources, run[1], *after)).fetchall()
             yield from rows
             if len(rows) < _MOST_NAMED:
                 return
@@ -203,7 +206,7 @@ class Ledger:
 
     def rulings(self, prefix: prefixes.Prefix, now: float) -> list[Ruling]:
         """Every entry that covers a prefix, the deciding one first: allow beats every block."""
-        wider = [prefixes.pack(each) for each in prefixes.enclosing(prefix)]
+        wider = packing.enclosing(prefixes.pack(prefix))
         query = (
             "SELECT prefix, reason, source, created, expires FROM entries "
             f"WHERE list = ? AND {_LIVE} AND {_among(wider)} "

@@ -12,10 +12,12 @@ from functools import cache
 from finsy.proto import p4r
 
 from levee.addresses import packing
+from levee.p4runtime import hits
 from levee.p4runtime.pipeline import DELETE, INSERT, Schema, UpdateType
 from levee.p4runtime.session import BATCH, RefusedError, Session
 from levee.store.handle import Lists
 from levee.store.ledger import LISTS, RECOVERED, Edit, Grounds
+from levee.tasks import in_turns
 
 FOUND = "found on the switch when the ledger was new"
 
@@ -86,14 +88,24 @@ async def entries(session: Session, name: str) -> AsyncIterator[tuple[bytes, p4r
     """A switch's list, each entry with its packed prefix."""
     width = packing.address_bytes(name)
     async for reply in session.read(session.whole(name)):
-        for count, entity in enumerate(reply, 1):
-            if matches := (entry := entity.table_entry).match:
-                lpm = matches[0].lpm
-                yield lpm.value.rjust(width, b"\0") + lpm.prefix_len.to_bytes(), entry
-            else:
-                yield bytes(width + 1), entry
-            if count % BATCH == 0:  # BMv2 answers in one message, however long.
-                await asyncio.sleep(0)
+        async for batch in in_turns(reply, BATCH):  # BMv2 answers in one message, however long.
+            for entity in batch:
+                if matches := (entry := entity.table_entry).match:
+                    lpm = matches[0].lpm
+                    yield lpm.value.rjust(width, b"\0") + lpm.prefix_len.to_bytes(), entry
+                else:
+                    yield bytes(width + 1), entry
+
+
+async def read_hits(
+    session: Session, name: str, some: Sequence[bytes] | None
+) -> AsyncIterator[dict[bytes, int]]:
+    """Packets by packed prefix, of some entries or all, in parts. Zeros are left out."""
+    named = None if some is None else encode(session.schema, DELETE, name, some).updates
+    width = packing.address_bytes(name) + 1
+    async for counts in hits.read(session, name, named):
+        if counts:
+            yield {(address << 8 | length).to_bytes(width): n for (address, length), n in counts}
 
 
 def encode(
