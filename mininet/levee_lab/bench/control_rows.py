@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import subprocess
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import IPv4Address
@@ -20,6 +19,7 @@ from levee.state_dir import StateDir
 from levee_lab.bench import addresses, floods, frames, kernel
 from levee_lab.bench.addresses import MANY_PREFIXES, PREFIXES
 from levee_lab.bench.frames import ACK, STAMPS, Bytes, Clients, Parsed, Segments
+from levee_lab.bench.growth import timed
 from levee_lab.bench.results import (
     Result,
     WrongOutcomeError,
@@ -93,9 +93,7 @@ async def _write_rounds(site: Site, settings: Settings) -> list[tuple[float, flo
 def digests(sites: Sites) -> Iterator[Result]:
     site, port, rounds = sites.usual, STRATEGY_PORTS["auth-cookie"], sites.settings.rounds(5)
     clients = addresses.senders(1 + rounds * _PROOFS_A_SECOND, seed=8)
-    answers = Parsed(site.feeder(frames.syns(clients, port)).outputs())
-    numbers = (clients.seqs + 1, answers.seq + 1, clients.stamps, answers.stamps()[0])
-    proofs = Segments(clients, port, ACK, STAMPS, *numbers).frames()
+    proofs = proofs_of(site, clients, port)
 
     # The first entry tells the service's number.
     table = _table(site, "whitelist", sites.settings)
@@ -109,6 +107,13 @@ def digests(sites: Sites) -> Iterator[Result]:
     samples = [percentile(sorted(second), 99) for second in seconds]
     detail = f"median {typical(delays)} ms; worst {number(max(delays))} ms"
     yield Result("Digest to installed entry, p99", samples, "ms", at_most(5), detail)
+
+
+def proofs_of(site: Site, clients: Clients, port: int) -> Bytes:
+    """The ACKs with which these clients answer their cookies."""
+    answers = Parsed(site.feeder(frames.syns(clients, port)).outputs())
+    numbers = (clients.seqs + 1, answers.seq + 1, clients.stamps, answers.stamps()[0])
+    return Segments(clients, port, ACK, STAMPS, *numbers).frames()
 
 
 def _delays_ms(site: Site, table: MemoryTable, proofs: Bytes, keys: Sequence[Match]) -> list[float]:
@@ -198,23 +203,13 @@ def _is_on_its_lists(site: Site) -> bool:
 def _command_times(site: Site, unlisted: Iterable[Bytes], when: str) -> Iterator[Result]:
     seconds: dict[str, list[float]] = {"status": [], "block": [], "why": []}
     for address in (str(IPv4Address(row.tobytes())) for row in unlisted):
-        seconds["status"].append(_timed(site, "web", "status"))
-        seconds["block"].append(_timed(site, f"blocked {address}", "block", address))
-        seconds["why"].append(_timed(site, f"{address} is blocked", "why", address))
-        _timed(site, "no longer blocked", "unblock", address)
+        seconds["status"].append(timed(site, "web", "status"))
+        seconds["block"].append(timed(site, f"blocked {address}", "block", address))
+        seconds["why"].append(timed(site, f"{address} is blocked", "why", address))
+        timed(site, "no longer blocked", "unblock", address)
     for name, samples in seconds.items():
         detail = f"worst {number(max(samples))} s"
         yield Result(f"levee {name}, {when}", samples, "s", at_most(0.3), detail)
-
-
-def _timed(site: Site, must_say: str, *arguments: str) -> float:
-    """Errors show on stderr. The exit status will not do, as `status` gives 1 during a load."""
-    began = time.monotonic()
-    done = subprocess.run([*site.invocation, *arguments], capture_output=True, text=True)
-    seconds = time.monotonic() - began
-    if done.stderr or must_say not in done.stdout:
-        raise WrongOutcomeError(f"levee {arguments[0]} said: {done.stdout}{done.stderr}")
-    return seconds
 
 
 def _stop(site: Site) -> None:
