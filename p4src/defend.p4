@@ -8,7 +8,6 @@ control Defend(inout headers_t hdr, inout metadata_t meta) {
         Settings.apply(meta);
         Defences.apply(meta);
         if (meta.defended) {
-            if (meta.from_inside) { SLOW_PATH; }
             Classify.apply(hdr, meta);
             if (!meta.allowed && !DECIDED) { Bans.apply(meta); }
         }

@@ -68,9 +68,7 @@ const time_t IDLE_LEASE      = 24 * 3600 * SECOND;
 #define CLOSED(state) (state[ENDING] >= 3)
 #define OPEN_SPLICE(state) ((state[PHASE] == OPENING || state[PHASE] == SPLICED) && !CLOSED(state))
 
-// An IPv6 source is its /64.
-#define SOURCE_HASH ((bit<16>)(((meta.client_high == 0 ? meta.client_low : meta.client_high) \
-    ^ meta.salt) * GOLDEN >> 48))
+#define SOURCE_HASH ((bit<16>)(SALTED_SOURCE(meta) * GOLDEN >> 48))
 #define TAG (meta.spread[15:0] | 1)
 #define HOME_BUCKET ((bit<32>)(meta.spread * GOLDEN >> 40) & meta.bucket_mask >> 4 \
     & (HOME_BUCKETS - 1))

@@ -161,7 +161,6 @@ control Protect(inout headers_t hdr, inout metadata_t meta) {
             OWN_COPY;
             begins = true;
         } else {
-            if (meta.defended) { SLOW_PATH; }
             FindFlow.apply(meta);
             if (meta.known) { OWN_COPY; }
         }

@@ -144,6 +144,9 @@ struct metadata_t {
     port_t    out_port;  // 0 floods
 }
 
+// An IPv6 source is its /64.
+#define SALTED_SOURCE(of) ((of.client_high == 0 ? of.client_low : of.client_high) ^ meta.salt)
+
 // Sequence numbers wrap, so distances are compared, never the numbers.
 #define AFTER(a, b) ((b) - (a) >= 32w0x80000000)
 #define NEAR(a, b, distance) ((a) - (b) + (distance) <= (distance) + (distance))

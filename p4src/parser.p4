@@ -2,6 +2,7 @@
 // Nothing is discarded here, so a packet that no stage edits leaves exactly as it came.
 
 #define SUM_WORD(n, next) state sum_##n { \
+    SLOW_PATH; \
     meta.options_sum = meta.options_sum + (sum_t)packet.lookahead<bit<(32 * n)>>()[31:0]; \
     transition next; \
 }

@@ -17,6 +17,7 @@ control DropReceivedOptions(inout headers_t hdr) {
 control Pad(inout headers_t hdr, in bit<4> words) {
     apply {
         if (words != 0) {
+            OWN_COPY;
             if (words[0:0] == 1) { hdr.padding_1 = { 0 }; }
             if (words[1:1] == 1) { hdr.padding_2 = { 0 }; }
             if (words[2:2] == 1) { hdr.padding_4 = { 0 }; }

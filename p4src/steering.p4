@@ -144,12 +144,16 @@ control ReadDetour(in headers_t hdr, inout metadata_t meta, inout detour_t detou
         if (meta.known) {
             bit<32> reach;
             flow_reach.read(reach, meta.slot);
-            detour.steered = reach >= STEERED;
-            detour.row = reach & (HOPS - 1);
+            if (reach >= STEERED) {
+                SLOW_PATH;
+                detour.steered = true;
+                detour.row = reach & (HOPS - 1);
+            }
         }
         bit<8> flags = 0;
         if (hdr.tcp.isValid()) { flags = hdr.tcp.flags & (SYN | ACK | RST); }
 
+        if (FROM_GATE) { SLOW_PATH; }
         if (FROM_GATE && !meta.from_inside) {
             detour.behind = true;
             detour.hop = to_server;
@@ -162,11 +166,15 @@ control ReadDetour(in headers_t hdr, inout metadata_t meta, inout detour_t detou
                 meta.outcome = Outcome.out_of_turn;
             }
         } else if (!meta.from_inside) {
-            detour.wanted = detour.alive && meta.now < steered_until && !meta.allowed
-                && meta.mode != Mode.observe;
-            detour.overdue = detour.wanted && meta.now >= grace_until;
+            if (detour.alive && meta.now < steered_until && !meta.allowed
+                    && meta.mode != Mode.observe) {
+                if (meta.known) { SLOW_PATH; }
+                detour.wanted = true;
+                detour.overdue = meta.now >= grace_until;
+            }
         } else {
             if (detour.alive && meta.ports[31:16] < FIRST_CLIENT_PORT) {
+                SLOW_PATH;
                 IsForGate.apply(hdr, meta, detour.steered, detour.behind);
             }
             if (detour.behind) {
@@ -177,6 +185,7 @@ control ReadDetour(in headers_t hdr, inout metadata_t meta, inout detour_t detou
             } else if (flags == SYN | ACK && detour.alive
                        && meta.link_length <= UNTAGGED_LENGTH + 2 * TAG_LENGTH
                        && (to_server.to != hdr.ethernet.source || to_server.port != meta.in_port)) {
+                SLOW_PATH;
                 ReportServer.apply(hdr, meta);
             }
         }

@@ -17,8 +17,8 @@ const bit<16> BLOOM_PROOFS_PER_WINDOW  = 2;
 
 #define BLOOM_ROW(n) ((bit<32>)(spread >> (21 * n)) & (BLOOM_CELLS - 1))
 // All the proofs of one IPv4 address or subnet, or of one IPv6 /64, share a row.
-#define ALLOWANCE_ROW ((bit<32>)((((proof.client_high == 0 ? proof.client_low : proof.client_high) \
-    ^ meta.salt) + ((bit<64>)meta.service << 40)) * GOLDEN >> 48) & (SYN_ALLOWANCES - 1))
+#define ALLOWANCE_ROW ((bit<32>)((SALTED_SOURCE(proof) + ((bit<64>)meta.service << 40)) \
+    * GOLDEN >> 48) & (SYN_ALLOWANCES - 1))
 #define PROOF_ROW ((bit<32>)(spread >> 40) & (RECENT_PROOFS - 1))
 #define PROOF_STEP(time) ((bit<24>)((time) >> 8))
 

@@ -72,6 +72,7 @@ class Actions:
         saved = dict(variable(target, 0) for target in targets)
         for name, width in saved.items():
             self.code.set(f"saved_{name}", width, self.code.get(name, width))
+        self.code.here.originals.clear()  # A second try finds them changed.
         self.code.say(f"{{ u64 seen = 0, stored = 1; TRY_UP_TO({ATOMIC_TRIES}) {{")
         for name, width in saved.items():
             self.code.set(name, width, self.code.get(f"saved_{name}", width))

@@ -21,7 +21,8 @@ class _Sum:
 
     def add_value(self, value: Value, width: int) -> None:
         self.position += width
-        step = width if width + -self.position % 16 <= 48 else 32
+        # In parts small enough that all of them add up to less than 48 bits.
+        step = 32 if self.position % 16 == 0 else 16
         for low in range(0, width, step):
             part = values.masked(values.shifted(value, -low), step)
             self.plain.append(values.shifted(part, -self.position % 16).scalar)

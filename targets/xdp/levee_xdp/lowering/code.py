@@ -29,9 +29,11 @@ class Known:
     facts: dict[str, int] = field(default_factory=dict)
     # The headers that may have been edited, and "" for any other lasting effect.
     effects: frozenset[str] = frozenset()
+    # For a variable that only repeats another, that other.
+    originals: dict[str, str] = field(default_factory=dict)
 
     def copy(self) -> "Known":
-        return Known(self.variables.copy(), self.facts.copy(), self.effects)
+        return Known(self.variables.copy(), self.facts.copy(), self.effects, self.originals.copy())
 
 
 @dataclass
@@ -87,6 +89,8 @@ class Code:
         return self.here.facts
 
     def get(self, name: str, width: int) -> Value:
+        if original := self.here.originals.get(name):
+            return self.get(original, self.widths[original])
         self.widths[name] = width
         self.named.add(name)
         number = self.here.variables.get(name, 0)
@@ -101,6 +105,9 @@ class Code:
             self.items.append(Statement(f"{name} = {cast}{value.scalar};", name))
         self._forget(name)
         self.here.variables[name] = value.constant
+        source = value.scalar.removeprefix("(u64)")
+        if source != name and self.widths.get(source, width + 1) <= width:
+            self.here.originals[name] = source
 
     def give_away(self, widths: dict[str, int]) -> None:
         """Puts variables in storage, for code that reads or changes them unseen."""
@@ -114,6 +121,7 @@ class Code:
     def _forget(self, word: str) -> None:
         for fact in [text for text in self.facts if word in text]:
             del self.facts[fact]
+        self.here.originals = dict(pair for pair in self.here.originals.items() if word not in pair)
 
     def say(self, text: str) -> None:
         """A statement that leaves nothing behind, or nothing that a second run would add to."""
@@ -169,6 +177,10 @@ class Code:
             self.items.append(Label(name, len(jumps)))
             self.known = _meet(jumps)
         return bool(jumps)
+
+    @property
+    def is_in_copy(self) -> bool:
+        return bool(self._copy)
 
     def _name(self, lane: Lane, label: str) -> str:
         return f"{self._prefix}{self.lanes.index(lane)}_{self._copy}{label}"
@@ -246,6 +258,7 @@ def _meet(jumps: list[Jump]) -> Known:
         jump.stores = {name: number for name, number in held if number is not None}
     for other in others:
         first.facts = dict(first.facts.items() & other.facts.items())
+        first.originals = dict(first.originals.items() & other.originals.items())
         first.effects |= other.effects
     first.variables.update(dict.fromkeys(differing))
     return first

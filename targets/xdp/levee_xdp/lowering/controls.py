@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from levee_xdp.errors import Unsupported
 from levee_xdp.lowering import values
-from levee_xdp.lowering.actions import Actions
+from levee_xdp.lowering.actions import ONE, ZERO, Actions
 from levee_xdp.lowering.headers import Json, in_order, symbol
 from levee_xdp.lowering.lanes import hints_in
 from levee_xdp.lowering.values import Value
@@ -71,23 +71,33 @@ class Control:
         if table["type"] != "simple":
             raise Unsupported("action profiles")
         if not is_stored(table):
-            default = table["default_entry"]
-            arguments = [values.constant(int(each, 16)) for each in default["action_data"]]
-            self._run(actions, table, default["action_id"], arguments, values.constant(0))
+            self._run_default(actions, table)
             return
 
         keys = ", ".join(word for key in table["key"] for word in _key(actions, key))
         entry = f"ENTRY({table['id']})"
-        code.say(f"entry = table_{table['id']}({keys});")
+        hit = values.narrow(f"{entry}->hit", 1)
+        if table["default_entry"]["action_entry_const"]:
+            code.say(f"entry = match_{table['id']}({keys});")
+            for _ in code.when(values.narrow("(u64)!entry", 1)):
+                self._run_default(actions, table)
+            hit = ONE
+        else:
+            code.say(f"entry = table_{table['id']}({keys});")
         for index, number in enumerate(table["action_ids"]):
             last = index == len(table["action_ids"]) - 1
             chosen = values.narrow(f"(u64)({entry}->action == {index})", 1)
-            for _ in code.when(values.constant(1) if last else chosen):
+            for _ in code.when(ONE if last else chosen):
                 arguments = [
                     _argument(f"{entry}->data.a{index}.p{at}", parameter["bitwidth"])
                     for at, parameter in enumerate(self._actions[number]["runtime_data"])
                 ]
-                self._run(actions, table, number, arguments, values.narrow(f"{entry}->hit", 1))
+                self._run(actions, table, number, arguments, hit)
+
+    def _run_default(self, actions: Actions, table: Json) -> None:
+        default = table["default_entry"]
+        arguments = [values.constant(int(each, 16)) for each in default["action_data"]]
+        self._run(actions, table, default["action_id"], arguments, ZERO)
 
     def _run(
         self, actions: Actions, table: Json, number: int, arguments: list[Value], hit: Value

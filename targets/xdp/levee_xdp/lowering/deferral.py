@@ -24,8 +24,10 @@ class Deferred:
     def __init__(self, headers: Headers, state: str) -> None:
         self.state = state
         states = [headers.states[name] for name in {state, *headers.reachable_from(state)}]
-        self._names = {*mentioned(states), ("standard_metadata", "parser_error")}
+        self._names = {*mentioned(states)}
         self._headers = {name[0] for name in self._names}
+        # Not its whole header, which a drop names.
+        self._names.add(("standard_metadata", "parser_error"))
 
     def needed_by(self, nodes: list[Json]) -> bool:
         for name in mentioned(nodes):

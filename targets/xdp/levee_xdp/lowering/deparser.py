@@ -78,10 +78,9 @@ class Deparser:
             code.set("front_bytes", 16, values.narrow("long_result", 16))
             code.jump(made)
         if code.known:
-            removed = _total(
-                [values.chosen(self._gone(h), self._parsed(h), ZERO) for h in self.front]
-            )
-            code.set("front_bytes", 16, values.arithmetic("-", parsed, removed, 16))
+            staying = [values.chosen(self._gone(h), ZERO, self._parsed(h)) for h in self.front]
+            code.set("front_bytes", 16, _total(staying))
+            removed = values.arithmetic("-", parsed, code.get("front_bytes", 16), 16)
             cut = values.chosen(
                 code.get("is_cut", 1), code.get("cut", 32), values.constant(2**32 - 1)
             )

@@ -6,15 +6,14 @@ a frame, and only short-lived ones are left to the registers.
 """
 
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 from levee_xdp.lowering.code import COPY, POINTER, RESTART, Code, Jump, Label, store
 from levee_xdp.lowering.headers import Header
 
-# A variable that lives through this many meetings of paths is kept in the frame.
-# Twenty is about 5% faster, but Linux 6.1 then follows too many values and refuses the program.
-LONG_LIVED = 4
+# A variable that lives through this many meetings of paths in a row is kept in the frame.
+# More is no faster, and makes Linux 6.1's verifier follow more values.
+LONG_LIVED = 12
 
 _NAME = re.compile(r"\w+")
 
@@ -31,13 +30,15 @@ def _pruned(code: Code) -> tuple[list[str], set[str], set[str]]:
     used: set[str] = set()
     live: set[str] = set()
     at_label: dict[str, set[str]] = {RESTART: set()}
-    meetings: Counter[tuple[str, str]] = Counter()
+    meetings: dict[str, int] = {}
+    long_lived: set[str] = set()
     for item in reversed(code.items):
         if isinstance(item, Label):
             at_label[item.name] = live
             lines.append(f"{item.name}:{' PATHS_MEET' * (item.ways_in > 1)};")
             if item.ways_in > 1:
-                meetings.update((item.name.partition("_")[0], name) for name in live)
+                meetings = {name: meetings.get(name, 0) + 1 for name in live}
+                long_lived.update(name for name in live if meetings[name] >= LONG_LIVED)
             continue
         if isinstance(item, Jump):
             needed = at_label[item.target]
@@ -57,7 +58,7 @@ def _pruned(code: Code) -> tuple[list[str], set[str], set[str]]:
             reads = item.text.partition("=")[2] if item.defines else item.text
         live = live | (code.widths.keys() & _NAME.findall(reads))
         used |= live
-    return lines[::-1], used, {name for (_, name), count in meetings.items() if count >= LONG_LIVED}
+    return lines[::-1], used, long_lived
 
 
 def function_body(code: Code, shared: Collection[str], parsed: Sequence[Header]) -> list[str]:

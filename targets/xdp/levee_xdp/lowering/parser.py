@@ -204,7 +204,7 @@ class _State:
         code.set(f"bytes_{header.symbol}", 16, values.arithmetic("+", before, size, 16))
 
     def _extract(self, header: Header) -> None:
-        if not self.code.lane and header not in self.scope.headers.emitted[:1]:
+        if not self.code.is_in_copy and header not in self.scope.headers.emitted[:1]:
             # With its offset hidden, one header behind any others is one case for the verifier.
             self.code.move_cursor(f"cursor = data + {OFFSET.scalar};")
             self.checked = 0

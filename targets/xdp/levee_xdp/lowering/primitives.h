@@ -6,7 +6,7 @@
 #define LAST_OFFSET 0x3fff
 
 // Makes clang load from the frame again, instead of carrying values in registers.
-#define PATHS_MEET asm volatile("" : "+r"(frame) : : "memory")
+#define PATHS_MEET asm volatile("" : : : "memory")
 
 // Long-lived variables. The stack is too small for them, and the verifier would follow each.
 // Each frame is followed by room for the metadata that a clone brings.
@@ -78,11 +78,9 @@ INLINE u64 offset_in(const u8 *at, const u8 *data) {
     return opaque(opaque((u64)at) - (u64)data) & LAST_OFFSET;
 }
 
-// Folds a ones' complement sum to 16 bits and inverts it.
-INLINE u64 complement(u64 sum) {
-    u32 half = (sum + (sum << 32 | sum >> 32)) >> 32;
-    return (u32)~(half + (half << 16 | half >> 16)) >> 16;
-}
+// Folds a ones' complement sum of at most 48 bits to 16, and inverts it. Each 16 bits of the
+// product hold that sum, and pass their carry on to the next.
+INLINE u64 complement(u64 sum) { return ~(sum * 0x0001000100010001) >> 48; }
 
 // Headers are gathered here when some of them have to move.
 #define GATHERED_MOST 512

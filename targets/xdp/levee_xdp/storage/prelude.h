@@ -48,10 +48,14 @@ INLINE u64 bits_at(const u8 *bits, u64 index, u64 second) {
     return word >> (index & 63) & word >> (second & 63) & 1;
 }
 
+// Bounded without a branch, each side of which the verifier would follow to the end.
 INLINE u64 this_cpu(void) {
     u64 cpu = bpf_get_smp_processor_id();
-    // Opaque, or clang multiplies it in 32 bits, where Linux 6.1 loses its bound.
-    return opaque(CPUS & (CPUS - 1) ? AT_MOST(cpu, CPUS - 1) : cpu & (CPUS - 1));
+    // Opaque, or clang works in 32 bits, where Linux 6.1 loses the bound.
+    if (!(CPUS & (CPUS - 1)))
+        return opaque(cpu & (CPUS - 1));
+    u64 fraction = opaque(cpu * ((1 << 28) / CPUS + 1)) & ((1 << 28) - 1);
+    return opaque(opaque(fraction) * CPUS >> 28);
 }
 
 // The kernel turns this call into one load; a finer clock would cost more than the rest of a SYN.

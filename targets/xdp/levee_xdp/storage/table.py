@@ -82,6 +82,8 @@ class MemoryTable:
             raise Refusal(StatusCode.RESOURCE_EXHAUSTED, f"table {self._shape.name} is full")
         if self._filter:
             self._filter.add(key, entry.match.prefix_length)
+        if self._shape.summary_size and not depth:
+            self._summarise(link, will_be_used=True)
         self._u32[link] = self._build(self._pool, key, EMPTY, entry.action, entry.idle_timeout_ns)
         self._count += 1
 
@@ -103,6 +105,8 @@ class MemoryTable:
         self._u32[link] = self._u32[self._next_link(at)]
         self._release(at)
         self._count -= 1
+        if self._shape.summary_size and 4 * link < self._shape.summary_at:
+            self._summarise(link)
         if self._filter and self._filter.note_removal(match.prefix_length, self._count):
             keys = self._rows.view(np.uint64)[:, : self._shape.key_words]
             self._filter.rebuild(keys[self._row_numbers(self._linked())])
@@ -172,6 +176,12 @@ class MemoryTable:
             link = self._next_link(at)
             depth += 1
         return link, at, depth
+
+    def _summarise(self, head: int, will_be_used: bool = False) -> None:
+        line = head - self._shape.heads_at // 4 >> layout.LINE_BITS
+        heads = self._u32[self._shape.heads_at // 4 + (line << layout.LINE_BITS) :]
+        is_used = will_be_used or min(heads[: 1 << layout.LINE_BITS]) != EMPTY
+        self._memory[self._shape.summary_at + line] = is_used
 
     def _find_existing(self, key: int) -> tuple[int, int]:
         link, at, _ = self._find(key)

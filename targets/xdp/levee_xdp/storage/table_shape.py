@@ -1,6 +1,6 @@
 """The memory layout of one match-action table, shared by its C reader and its Python writer.
 
-    header | default entries | bucket heads | prefix filters (LPM only) | entries
+    header | default entries | bucket heads | prefix filters (LPM) or a summary | entries
 
 Heads and links are byte offsets into that region. An empty link is larger than any offset, so one
 comparison serves both as the test for the end of a chain and as the verifier's bound.
@@ -29,6 +29,7 @@ MIXER = 0x9E3779B97F4A7C15
 DE_BRUIJN = 0x03F79D71B4CB0A89
 LENGTH_BITS = 8
 FINER_BITS = 2
+LINE_BITS = 4  # 16 heads share a cache line
 
 # The header: four 32-bit values, then the secret multipliers.
 DEFAULT_AT = 0
@@ -108,7 +109,8 @@ class TableShape:
         self._lay_out_entry()
         self._lay_out_region()
         # What only some tables have is named only by them, so that an upgrade keeps the others.
-        extras = ["counts"] * counts + [self.end] * bool(self.bands and self.filter_bits)
+        has_filter = bool(self.summary_size or (self.bands and self.filter_bits))
+        extras = ["counts"] * counts + [self.end] * has_filter
         identity = kernel_name(name, self.size, fields, actions, default, initial, ages, *extras)
         self.region = Region(f"table_{number}_memory", self.end, identity)
 
@@ -155,8 +157,14 @@ class TableShape:
         self.hints_at = self.filters_at + len(self.bands) * self.filter_size
         self.hints_size = 8 << self.hint_bits
 
+        # A table that counts its hits expects few. A byte for each line of its heads tells whether
+        # any is in use, so that a miss seldom leaves the cache.
+        self.summary_at = self.hints_at + len(self.bands) * self.hints_size
+        is_summarised = is_large and self.counts and not self.bands
+        self.summary_size = 1 << self.head_bits - LINE_BITS if is_summarised else 0
+
         # Spare entries let a change be built aside, and a removed entry rest before its reuse.
-        self.entries_at = self.hints_at + len(self.bands) * self.hints_size
+        self.entries_at = self.summary_at + self.summary_size
         self.capacity = self.size + max(self.size // 16, 1024) if self.fields else 1
         self.end = self.entries_at + self.capacity * self.entry_size
         self.last_entry_at = self.end - self.entry_size

@@ -63,6 +63,12 @@ struct entry_{self._n} {{
     union {{
 {actions}    }} data;
 }};
+
+// Bounded again, since Linux 6.1 forgets the bound of a value that was spilled before its check.
+// Otherwise the kernel removes this one.
+INLINE struct entry_{self._n} *entry_at_{self._n}(u64 at) {{
+    return (void *)({self._memory} + AT_MOST(at, {self._last}));
+}}
 """
 
     def _global_function(self, name: str, body: str) -> str:
@@ -86,24 +92,27 @@ SEPARATE u32 {name}_wide(const struct {name}_key *key) {{
             for i, word in enumerate(self._words)
         )
         same = " && ".join(f"entry->key[{i}] == {word}" for i, word in enumerate(self._words))
+        unused = f"!AT(u8, {self._memory} + {shape.summary_at}, bucket >> {layout.LINE_BITS})"
+        summary = f"\n    if (LIKELY({unused}))\n        return {layout.EMPTY};"
         walk = f"""
     u64 at = head_{n}({self._key});
     NO_UNROLL for (int i = 0; i < {layout.LONGEST_CHAIN}; i++) {{
         if (at > {self._last} || holds_{n}(at, {self._key}))
             return at;
-        at = link_at({self._memory} + at + {shape.key_size + layout.NEXT});
+        at = link_at((const u8 *)&entry_at_{n}(at)->next);
     }}
     return {layout.EMPTY};
 """
         return f"""
 INLINE u64 head_{n}({self._parameters}) {{
     u64 sum = {terms};
-    u64 bucket = (sum ^ sum >> 32) * {layout.MIXER:#x}ULL >> {64 - shape.head_bits};
+    u64 bucket = (sum ^ sum >> 32) * {layout.MIXER:#x}ULL >> {64 - shape.head_bits};\
+{summary if shape.summary_size else ""}
     return link_at({self._memory} + {shape.heads_at} + 4 * bucket);
 }}
 
 INLINE int holds_{n}(u64 at, {self._parameters}) {{
-    const struct entry_{n} *entry = (void *)({self._memory} + at);
+    const struct entry_{n} *entry = entry_at_{n}(at);
     return {same};
 }}
 {self._global_function(f"walk_{n}", walk)}
@@ -165,7 +174,7 @@ INLINE u64 prefix_{n}({self._parameters}) {{{self._filter()}
             second = self._cell(band, shape.filter_bits + layout.FINER_BITS)
             tests.append(self._if_in_use(band, f"bits_at({start}, {bit}, {second})"))
         return f"""
-    if (LIKELY(!({" || ".join(tests)})))
+    if (!AT(u32, {self._memory}, {layout.BANDS_AT}) || LIKELY(!({" || ".join(tests)})))
         return {layout.EMPTY};"""
 
     def _unhinted(self) -> str:
@@ -214,6 +223,7 @@ INLINE u64 prefix_{n}({self._parameters}) {{{self._filter()}
         return arguments, [" | ".join(word) for word in terms]
 
     def _lookup(self) -> str:
+        """`match` gives null for a miss, and `table` the default entry."""
         shape, n = self._shape, self._n
         arguments, packed = self._packed_words()
         body = "".join(f"\n    u64 w{i} = {value};" for i, value in enumerate(packed))
@@ -228,14 +238,20 @@ INLINE u64 prefix_{n}({self._parameters}) {{{self._filter()}
             body += f"""
     u64 at = {found};
     if (at <= {self._last}) {{
-        entry = (void *)({self._memory} + at);{mark}
-        __builtin_assume(entry->hit == 1);
+        struct entry_{n} *entry = entry_at_{n}(at);{mark}
+        __builtin_assume(entry && entry->hit == 1);
         return entry;
     }}"""
         default = f"link_at({self._memory} + {layout.DEFAULT_AT}) & {shape.defaults_end - 1}"
         return f"""
+INLINE const struct entry_{n} *match_{n}({c_parameters(arguments)}) {{{body}
+    return 0;
+}}
+
 INLINE const struct entry_{n} *table_{n}({c_parameters(arguments)}) {{
-    struct entry_{n} *entry;{body}
+    const struct entry_{n} *entry = match_{n}({", ".join(arguments)});
+    if (entry)
+        return entry;
     entry = (void *)({self._memory} + ({default}));
     __builtin_assume(entry->hit == 0);
     return entry;

@@ -31,8 +31,7 @@ INLINE struct ticket *ticket_of(u64 number) {
 }
 
 INLINE u32 replica_ports(const u8 *sets, u64 number) {
-    number = opaque(number);
-    return number < REPLICA_SETS ? AT(u32, sets, 8 * number) : 0;
+    return number < REPLICA_SETS ? AT(u32, sets, 8 * AT_MOST(opaque(number), REPLICA_SETS - 1)) : 0;
 }
 
 INLINE u32 group_ports(u32 group) {
