@@ -50,11 +50,7 @@ def vlan(sites: Sites) -> Iterator[Result]:
 
 
 def forged_ack(sites: Sites) -> Iterator[Result]:
-    site, senders = sites.usual, addresses.senders()
-    guesses = senders.seqs[::-1]
-    stamped = Segments(
-        senders, website.PORT, ACK, frames.STAMPS, senders.seqs, guesses, senders.stamps, guesses
-    )
+    site, stamped = sites.usual, _guessing()
     bare = replace(stamped, layout=frames.NO_OPTIONS)
     trials = [
         # Levee checks ACKs for cookies only while it is handing some out.
@@ -63,6 +59,14 @@ def forged_ack(sites: Sites) -> Iterator[Result]:
         site.trial("Forged ACK without timestamps", bare.frames(), REFUSED),
     ]
     yield from _in_floors(sites, trials, at_most(3))[1:]
+
+
+def _guessing() -> Segments:
+    senders = addresses.senders()
+    guesses = senders.seqs[::-1]
+    return Segments(
+        senders, website.PORT, ACK, frames.STAMPS, senders.seqs, guesses, senders.stamps, guesses
+    )
 
 
 def blocked(sites: Sites) -> Iterator[Result]:
@@ -86,18 +90,25 @@ def blocked_million(sites: Sites) -> Iterator[Result]:
 
 
 def spliced(sites: Sites) -> Iterator[Result]:
-    trials = live_splices(sites.usual).trials(sites.usual)
-    for result in _in_floors(sites, trials, at_most(2)):
-        yield replace(result, work=f"Spliced segment, {result.work}")
+    yield from _in_floors(sites, live_splices(sites.usual).trials(sites.usual), at_most(2))
 
 
 def defended(sites: Sites) -> Iterator[Result]:
-    """SYNs for a service that has `floods`, `admission` or both turned on."""
-    for names in (["floods"], ["admission"], ["floods", "admission"]):
+    """The packets of the rows above, for a service with more defences turned on."""
+    for name in ("floods", "admission"):
         with sites.apart() as own:
-            site = own.levee([{**WEB, **dict.fromkeys(names, True)}], PREFIXES)
-            trial = _answering(site, f"SYN, with {' and '.join(names)}")
-            yield from _in_floors(sites, [trial], at_most(2.5))
+            site = own.levee([{**WEB, name: True}], PREFIXES)
+            yield from _in_floors(sites, [_answering(site, f"SYN, with {name}")], at_most(2.5))
+
+    with sites.apart() as own:
+        site = own.levee([{**WEB, "floods": True, "admission": True, "gate": True}], PREFIXES)
+        trials = [
+            *live_splices(site).trials(site),
+            _answering(site, "SYN"),
+            site.trial("Forged ACK", _guessing().frames(), REFUSED),
+        ]
+        for result, most in zip(_in_floors(sites, trials, None), (2, 2, 2.5, 3), strict=True):
+            yield replace(result, work=f"{result.work}, with all three", goal=at_most(most))
 
 
 def strategies(sites: Sites) -> Iterator[Result]:

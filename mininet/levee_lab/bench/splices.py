@@ -72,8 +72,8 @@ class Splices:
         down_as_seen = replace(down, seq=self.cookies + 1, stamp=self.cookie_stamps)
         up_as_seen = replace(up, ack=self.server_seqs + 1 + len(_PAYLOAD), echo=self.server_stamps)
         return [
-            _checked(site, "server to client", down, down_as_seen, INSIDE),
-            _checked(site, "client to server", up, up_as_seen, OUTSIDE),
+            _checked(site, "Spliced segment, server to client", down, down_as_seen, INSIDE),
+            _checked(site, "Spliced segment, client to server", up, up_as_seen, OUTSIDE),
         ]
 
     def _from_client(self, payload: bytes) -> Segments:
