@@ -1,5 +1,6 @@
 """The drivers' edges: full tables, crashes, long sessions and wrong builds."""
 
+import asyncio
 from contextlib import ExitStack, closing
 
 import pytest
@@ -12,6 +13,7 @@ from levee_netfpga.project import Project
 from levee_nfp.card import NfpCard
 from levee_nfp.rte import Rte
 from levee_xdp.errors import SwitchError
+from levee_xdp.p4runtime import driver
 from levee_xdp.p4runtime.card import CardLost
 from levee_xdp.p4runtime.device import Action, Entry, Match, Refusal
 from levee_xdp.p4runtime.mirror import Mirror
@@ -87,6 +89,15 @@ def test_a_full_table_refuses_and_a_freed_cell_counts_from_zero(rig):
     table.delete(Match((5,), 32))
     table.insert(extra)
     assert table.get(extra.match).packets == 0
+
+
+def test_a_push_that_must_keep_the_entries_is_refused(rig):
+    table, entry = rig.table("servers4"), Entry(NESTED[0], rig.action("member", 1))
+    table.insert(entry)
+    (saved := rig.folder / "pipeline.config").write_bytes(rig.config.SerializeToString())
+    with pytest.raises(Refusal, match="loses its entries"):
+        asyncio.run(driver._Device(rig.card, saved).commit(rig.config, keep_state=True))
+    assert rig.chip.look_up("servers4", 0x0A000001)
 
 
 def test_another_build_or_port_is_refused(rig):

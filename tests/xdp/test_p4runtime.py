@@ -1,7 +1,9 @@
 """The server answers as the P4Runtime specification says."""
 
+import asyncio
 import json
 import stat
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import grpc
@@ -9,6 +11,7 @@ import pytest
 from finsy.proto import p4r
 
 from levee_xdp.pipeline_build import P4INFO, PIPELINE, compile_p4
+from levee_xdp.switch import XdpSwitch
 from xdp.client import (
     DELETE,
     INSERT,
@@ -224,6 +227,33 @@ async def test_an_idle_entry_is_reported_but_not_removed(state_dir: Path) -> Non
         assert [each.match[0] for each in notice.table_entry] == [exact(b"\1")]
         (found,) = await client.read(entry("sources", exact(b"\1"), time_since_last_hit={}))
         assert found.table_entry.time_since_last_hit.elapsed_ns >= 10**8
+
+
+@on_event_loop
+async def test_only_the_wanted_parts_of_the_config_are_sent(state_dir: Path) -> None:
+    parts = {
+        "ALL": {"p4info", "p4_device_config", "cookie"},
+        "COOKIE_ONLY": {"cookie"},
+        "P4INFO_AND_COOKIE": {"p4info", "cookie"},
+        "DEVICE_CONFIG_AND_COOKIE": {"p4_device_config", "cookie"},
+    }
+    async with primary_of(state_dir) as (_, client):
+        await client.push()
+        for kind, names in parts.items():
+            request = p4r.GetForwardingPipelineConfigRequest(device_id=1, response_type=kind)
+            config = (await client.stub.GetForwardingPipelineConfig(request)).config
+            assert {field.name for field, _ in config.ListFields()} == names
+
+
+@on_event_loop
+async def test_a_stopping_switch_tells_its_clients_and_leaves_no_stream(state_dir: Path) -> None:
+    switch = XdpSwitch({}, state_dir)
+    async with AsyncExitStack() as later:
+        async with switch:
+            client = await later.enter_async_context(connect(switch.address))
+            await client.bid(1)
+        assert not [task for task in asyncio.all_tasks() if "StreamChannel" in task.get_name()]
+        assert await client.stream.details() == "the switch is stopping"
 
 
 @pytest.mark.p4c

@@ -3,12 +3,13 @@
 import asyncio
 import json
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from finsy.proto import p4r
 
-from levee_xdp import build
+from levee_xdp import build, libbpf
 from levee_xdp.errors import SwitchError
 from levee_xdp.lowering import lower
 from levee_xdp.switch import XdpSwitch, detach
@@ -194,6 +195,25 @@ async def test_an_interface_that_is_made_again_is_attached_again(
         wires.add(2)
         switch.attach()
         assert forwards(wires)
+
+
+@on_event_loop
+async def test_the_hosts_side_is_not_loaded_on_the_event_loop(
+    state_dir: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    load, threads = libbpf.load, []
+    monkeypatch.setattr(
+        libbpf, "load", lambda *given: threads.append(threading.current_thread()) or load(*given)
+    )
+    async with (
+        XdpSwitch({1: "p1", 2: "host"}, state_dir) as switch,
+        connect(switch.address) as client,
+    ):
+        await client.bid(1)
+        await set_up(switch, client)
+        assert switch.modes() == {"p1": "native", "host": "tc"}
+    assert len(threads) == 2
+    assert threading.current_thread() not in threads
 
 
 @on_event_loop

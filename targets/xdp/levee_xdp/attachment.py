@@ -49,7 +49,7 @@ class Attachment:
         self.check(names)
         running, wired = self.running(names), (program.wiring.ifindexes, program.wiring.host_port)
         try:
-            host_programs = {} if host_port is None else program.host_programs
+            host_programs = {} if host_port is None else program.host_programs()
             allow_native = [self._interfaces.prepare(name, bool(host_programs)) for name in names]
             ifindexes = {port: _index(name) for port, name in ports.items()}
             program.wiring.connect(ifindexes, host_port)

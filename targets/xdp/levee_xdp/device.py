@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from mmap import mmap
 from pathlib import Path
 
@@ -27,16 +27,19 @@ class XdpPipeline(Program):
         super().__init__(build.layout, build.object_file(), inherited, running)
         self.config = build.config
         self._build = build
+        self._host_programs: Mapping[str, Descriptor] = {}
         # The program has no memory for these, but a client may still read their defaults.
         named = {table.preamble.name for table in self.config.p4info.tables}
         for shape in build.layout.fixed_tables:
             if shape.name in named:
                 self.tables[shape.name] = MemoryTable(shape, mmap(-1, shape.end), is_new=True)
 
-    @cached_property
     def host_programs(self) -> Mapping[str, Descriptor]:
-        compiled = self._build.object_file(for_host=True)
-        return self.load_beside(self._build.layout, compiled, [host.FROM_HOST, host.TO_HOST])
+        """Loads them at the first call."""
+        if not self._host_programs:
+            compiled, names = self._build.object_file(for_host=True), [host.FROM_HOST, host.TO_HOST]
+            self._host_programs = self.load_beside(self._build.layout, compiled, names)
+        return self._host_programs
 
 
 class XdpDevice:
@@ -45,6 +48,7 @@ class XdpDevice:
     def __init__(self, directory: Path, owner: str) -> None:
         self._directory, self._owner = directory, owner
         self.pipeline: XdpPipeline | None = None
+        self.has_host_port = False
         self.on_commit: Callable[[], None] = lambda: None
         self._inheritance: Mapping[str, Descriptor] = {}
 
@@ -93,7 +97,12 @@ class XdpDevice:
     def _load(
         self, build: Build, inherited: Mapping[str, Descriptor], running: Descriptor | None = None
     ) -> XdpPipeline:
-        pipeline = XdpPipeline(build, inherited, running)
+        with ThreadPoolExecutor(1) as beside:
+            if self.has_host_port:  # Each of the two programs takes clang many seconds.
+                beside.submit(build.object_file, for_host=True)
+            pipeline = XdpPipeline(build, inherited, running)
+        if self.has_host_port:  # Or else attaching would load them, on the event loop.
+            pipeline.host_programs()
         if pipeline.descriptor is running:
             return pipeline
         saved = build.config.SerializeToString(deterministic=True)

@@ -7,17 +7,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
 
 from levee_xdp import host, needs
 from levee_xdp.attachment import Attachment
 from levee_xdp.device import XdpDevice
 from levee_xdp.errors import SwitchError
-from levee_xdp.p4runtime.server import serve
+from levee_xdp.p4runtime.server import address_in, serve
 from levee_xdp.storage.ports import NO_PORT
 
 _DIRECTORY = "xdp"
-_LONGEST_SOCKET_PATH = 107
 
 
 class XdpSwitch:
@@ -29,14 +27,11 @@ class XdpSwitch:
         self._ports = _checked(ports)
         self._attaches_at_commit = attaches_at_commit
         self._directory = state_dir.absolute() / _DIRECTORY
-        self._socket = state_dir.absolute() / "p4runtime.sock"
-        self.address = f"unix:{quote(os.fsencode(self._socket))}"
+        self.address = address_in(state_dir)
 
     async def __aenter__(self) -> Self:
         if lacking := needs.missing():
             raise SwitchError("\n".join(f"{what}; run: {fix}" for what, fix in lacking))
-        if len(os.fsencode(self._socket)) > _LONGEST_SOCKET_PATH:
-            raise SwitchError(f"{self._socket} is too long for a socket; use a shorter state_dir")
         async with AsyncExitStack() as stack:
             with _worded("start the switch"):
                 self._directory.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -45,6 +40,7 @@ class XdpSwitch:
                 self._attachment = Attachment(self._directory)
                 self._attachment.check(self._ports.values())
                 self._device = XdpDevice(self._directory, self._attachment.label)
+                self._device.has_host_port = host.HOST in self._ports.values()
                 stack.callback(self._device.close)
                 if running := self._attachment.running(self._ports.values()):
                     self._device.adopt(next(iter(running.values()))[0])
@@ -71,6 +67,7 @@ class XdpSwitch:
         if self._device.pipeline and self._device.pipeline.wiring.ifindexes:
             self._attach(ports)
         self._ports = ports
+        self._device.has_host_port = host.HOST in ports.values()
 
     def modes(self) -> dict[str, str]:
         """Says native or generic for each interface that is attached at this moment."""

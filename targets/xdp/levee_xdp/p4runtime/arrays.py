@@ -6,28 +6,28 @@ from finsy.proto import p4i, p4r, p4t
 from grpc import StatusCode
 
 from levee_xdp.p4runtime.device import Counter, Meter, Rate, Refusal, Register
-from levee_xdp.p4runtime.values import from_bytes, invalid, to_data
+from levee_xdp.p4runtime.values import data_writer, from_bytes, invalid
 
 
 class CounterService:
     def __init__(self, info: p4i.Counter, counter: Counter) -> None:
-        self._info, self._counter = info, counter
+        self._id, self._size, self._counter = info.preamble.id, info.size, counter
+        self._has_packets = info.spec.unit != p4i.CounterSpec.BYTES
+        self._has_bytes = info.spec.unit != p4i.CounterSpec.PACKETS
 
     def write(self, kind: int, message: p4r.CounterEntry) -> None:
         _require_modify(kind)
         data = message.data
-        self._counter.write(_indices(message, self._info.size), data.packet_count, data.byte_count)
+        self._counter.write(_indices(message, self._size), data.packet_count, data.byte_count)
 
     def read(self, request: p4r.CounterEntry) -> Iterator[p4r.Entity]:
-        indices = _indices(request, self._info.size)
-        number, unit = self._info.preamble.id, self._info.spec.unit
+        indices, entity = _indices(request, self._size), p4r.Entity()
+        message = entity.counter_entry
+        message.counter_id, cell, data = self._id, message.index, message.data
         for index, (packets, octets) in zip(indices, self._counter.read(indices), strict=True):
-            entity = p4r.Entity()
-            message = entity.counter_entry
-            message.counter_id, message.index.index = number, index
-            message.data.packet_count = 0 if unit == p4i.CounterSpec.BYTES else packets
-            if unit != p4i.CounterSpec.PACKETS:
-                message.data.byte_count = octets
+            cell.index, data.packet_count = index, packets if self._has_packets else 0
+            if self._has_bytes:
+                data.byte_count = octets
             yield entity
 
 
@@ -70,14 +70,13 @@ class RegisterService:
 
     def read(self, request: p4r.RegisterEntry) -> Iterator[p4r.Entity]:
         indices = _indices(request, self._info.size)
+        write_data = data_writer(self._info.type_spec, self._types)
         for index, value in zip(indices, self._register.read(indices), strict=True):
-            yield p4r.Entity(
-                register_entry=p4r.RegisterEntry(
-                    register_id=self._info.preamble.id,
-                    index=p4r.Index(index=index),
-                    data=to_data(self._info.type_spec, self._types, iter([value])),
-                )
-            )
+            entity = p4r.Entity()
+            message = entity.register_entry
+            message.register_id, message.index.index = self._info.preamble.id, index
+            write_data(message.data, iter([value]))
+            yield entity
 
 
 def _require_modify(kind: int) -> None:

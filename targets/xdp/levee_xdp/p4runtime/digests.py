@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from itertools import count, repeat
+from itertools import count
 
 from finsy.proto import p4i, p4r, p4t
 from grpc import StatusCode
 
 from levee_xdp.p4runtime.device import Refusal
-from levee_xdp.p4runtime.values import invalid, to_data
+from levee_xdp.p4runtime.values import DataWriter, data_writer, invalid
 
 Sample = tuple[int, ...]
 
@@ -29,6 +29,7 @@ class DigestService:
         self._id, self._type, self._types = info.preamble.id, info.type_spec, types
         self._offer = offer
         self._config: p4r.DigestEntry.Config | None = None
+        self._write_data: DataWriter
         self._list_ids = count(1)
         self._pending: list[Sample] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -47,7 +48,7 @@ class DigestService:
         elif min(config.max_timeout_ns, config.max_list_size, config.ack_timeout_ns) < 0:
             raise invalid("a digest's timeouts and list size cannot be negative")
         else:
-            to_data(self._type, self._types, repeat(0))  # Refuses a type that cannot be sent.
+            self._write_data = data_writer(self._type, self._types)
             self._config = p4r.DigestEntry.Config()
             self._config.CopyFrom(config)
 
@@ -97,12 +98,11 @@ class DigestService:
 
     def _send(self) -> None:
         samples, list_id = self._take_pending(), next(self._list_ids)
-        digest = p4r.DigestList(
-            digest_id=self._id,
-            list_id=list_id,
-            data=[to_data(self._type, self._types, iter(sample)) for sample in samples],
-            timestamp=time.time_ns(),
-        )
+        message = p4r.StreamMessageResponse()
+        digest = message.digest
+        digest.digest_id, digest.list_id, digest.timestamp = self._id, list_id, time.time_ns()
+        for sample in samples:
+            self._write_data(digest.data.add(), iter(sample))
         self._unacknowledged[list_id] = time.monotonic_ns(), samples
-        if not self._offer(p4r.StreamMessageResponse(digest=digest)):
+        if not self._offer(message):
             self.acknowledge(list_id)

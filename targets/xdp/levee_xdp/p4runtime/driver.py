@@ -9,23 +9,22 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from urllib.parse import quote
 
 from finsy.proto import p4r
 from google.protobuf.message import DecodeError
+from grpc import StatusCode
 
 from levee_xdp.errors import SwitchError
 from levee_xdp.files import write_whole
 from levee_xdp.p4runtime.card import Card, CardLost
 from levee_xdp.p4runtime.device import Refusal
 from levee_xdp.p4runtime.mirror import Mirror
-from levee_xdp.p4runtime.server import serve
+from levee_xdp.p4runtime.server import address_in, serve
 
 _POLL_SECONDS = 0.01
 # 32 bits last 72 s at the 60 million packets a second of four 10G ports.
 _REFRESH_SECONDS = 30
 _RETRY_SECONDS = 0.5
-_LONGEST_SOCKET_PATH = 107
 
 
 class _Device:
@@ -48,6 +47,8 @@ class _Device:
         self._card.verify(config)
 
     async def commit(self, config: p4r.ForwardingPipelineConfig, keep_state: bool) -> Mirror:
+        if keep_state and self.pipeline:
+            raise Refusal(StatusCode.UNIMPLEMENTED, "a card loses its entries with its pipeline")
         self._card.verify(config)
         self._saved.unlink(missing_ok=True)
         had_pipeline, self.pipeline = self.pipeline is not None, None
@@ -92,14 +93,11 @@ def drive(open_card: Callable[[], Card], state_dir: Path) -> None:
 
 
 async def _serve(open_card: Callable[[], Card], state_dir: Path) -> None:
-    path = os.fsencode(state_dir / "p4runtime.sock")
-    if len(path) > _LONGEST_SOCKET_PATH:
-        raise SwitchError(f"{state_dir} is too long for a socket; use a shorter one")
     task = asyncio.current_task()
     assert task is not None
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    address, told = f"unix:{quote(path)}", None
+    address, told = address_in(state_dir), None
     while True:
         try:
             with closing(open_card()) as card:

@@ -61,10 +61,14 @@ class Entities:
         kind, entity = update.type, update.entity
         if not INSERT <= kind <= DELETE:
             raise invalid("an update must be an insert, a modify or a delete")
+        # By far the commonest kind, which is therefore spared the question of its kind.
+        entry = entity.table_entry
+        if table := self.tables.get(entry.table_id):
+            table.write(kind, entry)
+            return
         match entity.WhichOneof("entity"):
             case "table_entry":
-                entry = entity.table_entry
-                by_id(self.tables, entry.table_id, "table").write(kind, entry)
+                raise invalid(f"no table has the id {entry.table_id}")
             case "counter_entry":
                 counter = entity.counter_entry
                 by_id(self._counters, counter.counter_id, "counter").write(kind, counter)
@@ -86,6 +90,7 @@ class Entities:
                 raise _unknown(other)
 
     def read(self, entity: p4r.Entity) -> Iterator[p4r.Entity]:
+        """Copy each result before taking the next, which may be the same message, changed."""
         match entity.WhichOneof("entity"):
             case "table_entry":
                 if entity.table_entry.match and not entity.table_entry.table_id:

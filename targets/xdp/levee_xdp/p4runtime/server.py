@@ -1,22 +1,25 @@
 """The P4Runtime service."""
 
 import asyncio
+import os
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import grpc
 from finsy.proto import p4r, p4r_grpc, rpc_status
 from grpc import StatusCode
 
+from levee_xdp.errors import SwitchError
 from levee_xdp.p4runtime.arbitration import Arbiter, Client
 from levee_xdp.p4runtime.device import Device, Refusal
 from levee_xdp.p4runtime.entities import Entities
 from levee_xdp.p4runtime.values import by_id, invalid
 
-_T = TypeVar("_T")
 _SetConfig = p4r.SetForwardingPipelineConfigRequest
 _GetConfig = p4r.GetForwardingPipelineConfigRequest
 
@@ -27,6 +30,15 @@ _ENTITIES_PER_MESSAGE = 256
 _SWEEP_SECONDS = 0.25
 _SWEEP_PAUSE_SECONDS = 0.001
 _GRACE_SECONDS = 0.1
+_LONGEST_SOCKET_PATH = 107
+
+
+def address_in(state_dir: Path) -> str:
+    """Of the server's Unix socket, as gRPC spells it."""
+    path = state_dir.absolute() / "p4runtime.sock"
+    if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
+        raise SwitchError(f"{path} is too long for a socket; use a shorter state_dir")
+    return f"unix:{quote(os.fsencode(path))}"
 
 
 @asynccontextmanager
@@ -43,7 +55,9 @@ async def serve(device: Device, address: str) -> AsyncIterator[None]:
         yield
     finally:
         sweeper.cancel()
+        streams = service.end_streams()
         await server.stop(_GRACE_SECONDS)
+        await asyncio.wait([sweeper, *streams])
 
 
 class _BatchRefusal(Refusal):
@@ -71,9 +85,15 @@ async def _answering(context: Any) -> AsyncIterator[None]:
         await context.abort(refusal.code, str(refusal))
 
 
-def _in_chunks(items: Iterable[_T]) -> Iterator[list[_T]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, _ENTITIES_PER_MESSAGE)), [])
+def _responses(entities: Iterator[p4r.Entity]) -> Iterator[p4r.ReadResponse]:
+    while True:
+        response = p4r.ReadResponse()
+        append_copy = response.entities.append
+        for entity in islice(entities, _ENTITIES_PER_MESSAGE):
+            append_copy(entity)
+        if not response.entities:
+            return
+        yield response
 
 
 class _Service:
@@ -83,6 +103,7 @@ class _Service:
         self._loaded = Entities(device.pipeline, self._arbiter.offer) if device.pipeline else None
         # A new pipeline takes over memory from the old one, which must not change meanwhile.
         self._writing = asyncio.Lock()
+        self._streams: dict[Client, asyncio.Task[Any]] = {}
 
     @property
     def _entities(self) -> Entities:
@@ -118,8 +139,8 @@ class _Service:
 
         async with _answering(context):
             self._arbiter.check_device(request.device_id)
-            for chunk in _in_chunks(results(self._entities)):
-                await context.write(p4r.ReadResponse(entities=chunk))
+            for response in _responses(results(self._entities)):
+                await context.write(response)
             if refusals:
                 raise _BatchRefusal(refusals, len(request.entities))
 
@@ -156,11 +177,14 @@ class _Service:
         async with _answering(context):
             self._arbiter.check_device(request.device_id)
             if self._loaded:
-                response.config.CopyFrom(self._loaded.config)
-                if request.response_type in (request.COOKIE_ONLY, request.P4INFO_AND_COOKIE):
-                    response.config.ClearField("p4_device_config")
-                if request.response_type in (request.COOKIE_ONLY, request.DEVICE_CONFIG_AND_COOKIE):
-                    response.config.ClearField("p4info")
+                config, wanted = self._loaded.config, request.response_type
+                response.config.SetInParent()
+                if config.HasField("cookie"):
+                    response.config.cookie.CopyFrom(config.cookie)
+                if wanted in (request.ALL, request.P4INFO_AND_COOKIE):
+                    response.config.p4info.CopyFrom(config.p4info)
+                if wanted in (request.ALL, request.DEVICE_CONFIG_AND_COOKIE):
+                    response.config.p4_device_config = config.p4_device_config
         return response
 
     async def Capabilities(
@@ -171,7 +195,9 @@ class _Service:
     async def StreamChannel(
         self, requests: AsyncIterator[p4r.StreamMessageRequest], context: Any
     ) -> None:
-        client = Client()
+        client, task = Client(), asyncio.current_task()
+        assert task is not None
+        self._streams[client] = task
         listener = asyncio.create_task(self._listen(client, requests))
         try:
             async with _answering(context):
@@ -181,7 +207,14 @@ class _Service:
                     await context.write(message)
         finally:
             listener.cancel()
+            del self._streams[client]
             self._arbiter.leave(client)
+
+    def end_streams(self) -> list[asyncio.Task[Any]]:
+        """Gives their tasks, for which gRPC's own shutdown does not wait."""
+        for client in self._streams:
+            client.outbox.put_nowait(Refusal(StatusCode.UNAVAILABLE, "the switch is stopping"))
+        return list(self._streams.values())
 
     async def _listen(
         self, client: Client, requests: AsyncIterator[p4r.StreamMessageRequest]
@@ -224,10 +257,9 @@ class _Service:
             await asyncio.sleep(_SWEEP_SECONDS)
             tables = self._loaded.tables.values() if self._loaded else ()
             for idle in (step for table in tables if table.ages for step in table.idle_entries()):
-                for chunk in _in_chunks(idle):
-                    notice = p4r.IdleTimeoutNotification(
-                        table_entry=chunk, timestamp=time.time_ns()
-                    )
+                for first in range(0, len(idle), _ENTITIES_PER_MESSAGE):
+                    some = idle[first : first + _ENTITIES_PER_MESSAGE]
+                    notice = p4r.IdleTimeoutNotification(table_entry=some, timestamp=time.time_ns())
                     self._arbiter.offer(p4r.StreamMessageResponse(idle_timeout_notification=notice))
                 # A request takes many turns of the loop, so yielding just one would still delay it.
                 await asyncio.sleep(_SWEEP_PAUSE_SECONDS)

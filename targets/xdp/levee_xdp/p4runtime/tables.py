@@ -1,7 +1,8 @@
 """Checks table entries against P4Info, and carries them to and from a device's tables."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Final
+from functools import lru_cache
+from typing import Final, NamedTuple
 
 from finsy.proto import p4i, p4r
 from grpc import StatusCode
@@ -22,18 +23,23 @@ _UNWRITABLE: Final = (
 )
 
 
+class _Details(NamedTuple):
+    """All of an entry but its match."""
+
+    action: Action | None
+    idle_timeout_ns: int
+    note: tuple[bytes, int] | None
+
+
 class _ActionCodec:
     def __init__(self, info: p4i.Action, scope: int) -> None:
         self.id, self.name, self.scope = info.preamble.id, info.preamble.name, scope
         self._places = {each.id: (i, each.bitwidth) for i, each in enumerate(info.params)}
-        self._without_parameters = Action(self.name)
 
     def decode(self, message: p4r.Action) -> Action:
         parameters = message.params
         if len(parameters) != len(self._places):
             raise invalid(f"action {self.name} takes {len(self._places)} parameters")
-        if not self._places:
-            return self._without_parameters
         values = [-1] * len(parameters)
         for parameter in parameters:
             place, width = by_id(self._places, parameter.param_id, "parameter")
@@ -71,8 +77,11 @@ class TableService:
         self._no_values = [0 if is_prefix else -1 for *_, is_prefix in self._fields.values()]
         self._actions = {r.id: _ActionCodec(actions[r.id], r.scope) for r in info.action_refs}
         self._actions_by_name = {action.name: action for action in self._actions.values()}
+        # The entries of a batch mostly differ in their match alone, so the rest is checked once.
+        self._details = lru_cache(maxsize=64)(self._decode_details)
 
     def write(self, kind: int, message: p4r.TableEntry) -> None:
+        """Takes the match out of `message`."""
         if message.priority:
             raise invalid(f"table {self._name} has no priorities")
         if message.is_default_action:
@@ -80,20 +89,20 @@ class TableService:
             return
         if self._is_const:
             raise Refusal(StatusCode.PERMISSION_DENIED, f"table {self._name} is constant")
-        match = self._decode_match(message)
+        match, note = self._decode_match(message), None
         if kind == DELETE:
             self._table.delete(match)
-            self._notes.pop(match, None)
-            return
-        self._check_properties(message, self.ages)
-        if kind == MODIFY and not message.HasField("action"):
-            action = self._existing(match).action
         else:
-            action = self._decode_action(message, p4i.ActionRef.DEFAULT_ONLY)
-        store = self._table.insert if kind == INSERT else self._table.modify
-        store(Entry(match, action, message.idle_timeout_ns))
-        if message.metadata or message.controller_metadata:
-            self._notes[match] = message.metadata, message.controller_metadata
+            message.ClearField("match")
+            action, timeout, note = self._details(message.SerializeToString())
+            if kind == MODIFY:
+                self._table.modify(Entry(match, action or self._existing(match).action, timeout))
+            elif action:
+                self._table.insert(Entry(match, action, timeout))
+            else:
+                raise invalid("a new entry needs an action")
+        if note:
+            self._notes[match] = note
         elif self._notes:
             self._notes.pop(match, None)
 
@@ -109,17 +118,15 @@ class TableService:
         wanted = request.action.action.action_id
         with_idle_time = self.ages and request.HasField("time_since_last_hit")
         with_hits = self._counts and request.HasField("counter_data")
-        for entry in self._selected(request):
-            if not wanted or self._actions_by_name[entry.action.name].id == wanted:
-                entity = p4r.Entity()
-                message = entity.table_entry
-                self._encode_identity(entry, message)
-                self._encode_action(entry.action, message)
-                if with_idle_time:
-                    message.time_since_last_hit.elapsed_ns = entry.idle_ns
-                if with_hits:
-                    message.counter_data.packet_count = entry.packets
-                yield entity
+        entries = self._selected(request)
+        if wanted:
+            entries = (e for e in entries if self._actions_by_name[e.action.name].id == wanted)
+        for entry, entity, message in self._encoded(entries, as_counters=False):
+            if with_idle_time:
+                message.time_since_last_hit.elapsed_ns = entry.idle_ns
+            if with_hits:
+                message.counter_data.packet_count = entry.packets
+            yield entity
 
     def write_hits(self, kind: int, message: p4r.DirectCounterEntry) -> None:
         if kind != MODIFY or message.data.packet_count < 0:
@@ -127,11 +134,31 @@ class TableService:
         self._table.set_packets(self._decode_match(message.table_entry), message.data.packet_count)
 
     def read_hits(self, request: p4r.TableEntry) -> Iterator[p4r.Entity]:
-        for entry in self._selected(request):
-            entity = p4r.Entity()
-            self._encode_identity(entry, entity.direct_counter_entry.table_entry)
+        for entry, entity, _ in self._encoded(self._selected(request), as_counters=True):
             entity.direct_counter_entry.data.packet_count = entry.packets
             yield entity
+
+    def _encoded(
+        self, entries: Iterable[Entry], as_counters: bool
+    ) -> Iterator[tuple[Entry, p4r.Entity, p4r.TableEntry]]:
+        """Building a message is slow, so one serves a run of entries that differ only in key."""
+        last = None
+        for entry in entries:
+            values, length = match = entry.match
+            note = self._notes.get(match) if self._notes else None
+            form = as_counters or entry.action, entry.idle_timeout_ns, length > 0, note
+            if form != last:
+                last, entity = form, p4r.Entity()
+                message = (entity.direct_counter_entry if as_counters else entity).table_entry
+                exacts, prefixes = self._encode_identity(entry, message)
+                if not as_counters:
+                    self._encode_action(entry.action, message)
+            else:
+                for place, exact in exacts:
+                    exact.value = to_bytes(values[place])
+                for place, prefix in prefixes:
+                    prefix.value, prefix.prefix_len = to_bytes(values[place]), length
+            yield entry, entity, message
 
     def _selected(self, request: p4r.TableEntry) -> Iterable[Entry]:
         if request.match:
@@ -174,24 +201,37 @@ class TableService:
         values, length = self._no_values.copy(), 0
         if not values:
             raise invalid(f"table {self._name} has no key, so only a default entry")
-        for field in message.match:
+        for field in message.match[:]:  # A list is quicker to walk.
             place, width, is_prefix = by_id(self._fields, field.field_id, "match field")
-            if not field.HasField("lpm" if is_prefix else "exact"):
+            prefix = field.lpm if is_prefix else None
+            data = field.exact.value if prefix is None else prefix.value
+            if not data and not field.HasField("lpm" if is_prefix else "exact"):
                 raise invalid(f"match field {field.field_id} has the wrong kind of match")
             if length if is_prefix else values[place] >= 0:
                 raise invalid(f"match field {field.field_id} is given twice")
-            if is_prefix:
-                prefix = field.lpm
-                values[place], length = from_bytes(prefix.value, width), prefix.prefix_len
+            values[place] = value = from_bytes(data, width)
+            if prefix is not None:
+                length = prefix.prefix_len
                 if not 0 < length <= width:
                     raise invalid(f"a prefix has 1 to {width} bits; leave it out to match all")
-                if values[place] & (1 << width - length) - 1:
+                if value & (1 << width - length) - 1:
                     raise invalid("a prefix has bits set beyond its length")
-            else:
-                values[place] = from_bytes(field.exact.value, width)
         if -1 in values:
             raise invalid(f"an exact match field of table {self._name} is missing")
         return Match(tuple(values), length)
+
+    def _decode_details(self, serialized: bytes) -> _Details:
+        message = p4r.TableEntry.FromString(serialized)
+        self._check_properties(message, self.ages)
+        note, has_action = (
+            (message.metadata, message.controller_metadata),
+            message.HasField("action"),
+        )
+        return _Details(
+            self._decode_action(message, p4i.ActionRef.DEFAULT_ONLY) if has_action else None,
+            message.idle_timeout_ns,
+            note if any(note) else None,
+        )
 
     def _decode_action(self, message: p4r.TableEntry, barred_scope: int) -> Action:
         action = message.action.action
@@ -200,21 +240,29 @@ class TableService:
             raise Refusal(StatusCode.PERMISSION_DENIED, f"action {codec.name} is out of its scope")
         return codec.decode(action)
 
-    def _encode_identity(self, entry: Entry, message: p4r.TableEntry) -> None:
+    def _encode_identity(
+        self, entry: Entry, message: p4r.TableEntry
+    ) -> tuple[list[tuple[int, p4r.FieldMatch.Exact]], list[tuple[int, p4r.FieldMatch.LPM]]]:
+        """Gives the match fields that it has added, each with its place in the key."""
         values, length = entry.match
+        exacts, prefixes = [], []
         message.table_id = self._id
         for number, (place, _, is_prefix) in self._fields.items():
             if not is_prefix:
-                message.match.add(field_id=number).exact.value = to_bytes(values[place])
+                exact = message.match.add(field_id=number).exact
+                exact.value = to_bytes(values[place])
+                exacts.append((place, exact))
             elif length:
                 prefix = message.match.add(field_id=number).lpm
                 prefix.value, prefix.prefix_len = to_bytes(values[place]), length
+                prefixes.append((place, prefix))
         if entry.idle_timeout_ns:
             message.idle_timeout_ns = entry.idle_timeout_ns
         if self._is_const:
             message.is_const = True
         if self._notes and entry.match in self._notes:
             message.metadata, message.controller_metadata = self._notes[entry.match]
+        return exacts, prefixes
 
     def _encode_action(self, action: Action, message: p4r.TableEntry) -> None:
         self._actions_by_name[action.name].encode(action, message.action.action)

@@ -1,6 +1,7 @@
 """Converts between integers and P4Runtime's byte strings and P4Data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import TypeVar
 
 from finsy.proto import p4d, p4t
@@ -9,6 +10,9 @@ from grpc import StatusCode
 from levee_xdp.p4runtime.device import Refusal
 
 _T = TypeVar("_T")
+
+DataWriter = Callable[[p4d.P4Data, Iterator[int]], None]
+"""Fills an empty message, with as many of the numbers as its type has fields."""
 
 
 def invalid(message: str) -> Refusal:
@@ -38,28 +42,45 @@ def from_bytes(data: bytes, width: int) -> int:
     return value
 
 
-def to_data(spec: p4t.P4DataTypeSpec, types: p4t.P4TypeInfo, fields: Iterator[int]) -> p4d.P4Data:
-    """Takes as many of `fields` as the type has."""
+def data_writer(spec: p4t.P4DataTypeSpec, types: p4t.P4TypeInfo) -> DataWriter:
     match spec.WhichOneof("type_spec"):
         case "struct":
-            specs = [member.type_spec for member in types.structs[spec.struct.name].members]
-            members = [to_data(each, types, fields) for each in specs]
-            return p4d.P4Data(struct=p4d.P4StructLike(members=members))
+            members = types.structs[spec.struct.name].members
+            return _members_writer("struct", (each.type_spec for each in members), types)
         case "tuple":
-            members = [to_data(each, types, fields) for each in spec.tuple.members]
-            return p4d.P4Data(tuple=p4d.P4StructLike(members=members))
+            return _members_writer("tuple", spec.tuple.members, types)
         case "new_type" if types.new_types[spec.new_type.name].HasField("original_type"):
-            return to_data(types.new_types[spec.new_type.name].original_type, types, fields)
+            return data_writer(types.new_types[spec.new_type.name].original_type, types)
         case "bool":
-            return p4d.P4Data(bool=bool(next(fields)))
+            return _scalar_writer("bool", bool)
         case "serializable_enum":
-            return p4d.P4Data(enum_value=to_bytes(next(fields)))
+            return _scalar_writer("enum_value", to_bytes)
         case "bitstring" if spec.bitstring.HasField("int"):
-            sign = 1 << spec.bitstring.int.bitwidth - 1
-            value = (next(fields) ^ sign) - sign
-            size = max(value, ~value).bit_length() // 8 + 1
-            return p4d.P4Data(bitstring=value.to_bytes(size, signed=True))
+            return _scalar_writer("bitstring", partial(_signed, spec.bitstring.int.bitwidth))
         case "bitstring":
-            return p4d.P4Data(bitstring=to_bytes(next(fields)))
+            return _scalar_writer("bitstring", to_bytes)
         case kind:
             raise Refusal(StatusCode.UNIMPLEMENTED, f"data of kind {kind} is not supported")
+
+
+def _scalar_writer(kind: str, encode: Callable[[int], object]) -> DataWriter:
+    return lambda data, fields: setattr(data, kind, encode(next(fields)))
+
+
+def _members_writer(
+    kind: str, specs: Iterable[p4t.P4DataTypeSpec], types: p4t.P4TypeInfo
+) -> DataWriter:
+    writers = [data_writer(spec, types) for spec in specs]
+
+    def write(data: p4d.P4Data, fields: Iterator[int]) -> None:
+        add = getattr(data, kind).members.add
+        for writer in writers:
+            writer(add(), fields)
+
+    return write
+
+
+def _signed(width: int, bits: int) -> bytes:
+    sign = 1 << width - 1
+    value = (bits ^ sign) - sign
+    return value.to_bytes(max(value, ~value).bit_length() // 8 + 1, signed=True)

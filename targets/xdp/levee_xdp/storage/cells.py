@@ -12,8 +12,12 @@ class MemoryCounter:
     def __init__(self, shape: CounterShape, memory: mmap) -> None:
         strides = (shape.stride, COUNTER_CELL, 8)
         self._cells = np.ndarray((shape.cpus, shape.size, 2), np.int64, memory, strides=strides)
+        self._words, self._stride = memoryview(memory).cast("q"), shape.stride // 8
 
     def read(self, indices: range) -> list[list[int]]:
+        if len(indices) == 1:  # As most requests are, for which numpy takes too long to start.
+            at, words, stride = indices.start * COUNTER_CELL // 8, self._words, self._stride
+            return [[sum(words[at::stride]), sum(words[at + 1 :: stride])]]
         totals: list[list[int]] = self._cells[:, indices.start : indices.stop].sum(axis=0).tolist()
         return totals
 

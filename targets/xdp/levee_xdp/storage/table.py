@@ -8,6 +8,7 @@ over after a kill. Everything else here is worked out from the links.
 import secrets
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from mmap import mmap
 
 import numpy as np
@@ -34,11 +35,14 @@ class MemoryTable:
         self._links = np.frombuffer(memory, np.uint32)
         self._heads = self._links[shape.heads_at // 4 :][: 1 << shape.head_bits]
         self._rows = np.frombuffer(memory, np.uint8)[shape.entries_at :].reshape(shape.capacity, -1)
-        self._fields = [(at, f.mask) for at, f in zip(shape.shifts, shape.fields, strict=True)]
+        self._fields = [(i, shape.shifts[i], field.mask) for i, field in enumerate(shape.fields)]
         self._actions = {
             action.name: (number, [8 * (layout.DATA + at) for at in action.offsets[:-1]])
             for number, action in enumerate(shape.actions)
         }
+        # Most tables have few actions and arguments among their many entries.
+        self._tail = lru_cache(maxsize=64)(self._pack_tail)
+        self._action_in = lru_cache(maxsize=64)(self._unpack_action)
         secret_words = range(layout.SECRETS_AT // 8, layout.SECRETS_AT // 8 + shape.key_words)
         if is_new:
             self._heads[:] = EMPTY
@@ -153,15 +157,15 @@ class MemoryTable:
         return idle[overdue[idle] % _NOTICE_REPEAT_NS < interval]
 
     def _pack(self, match: Match) -> int:
-        shape = self._shape
-        key = match.prefix_length << shape.length_shift
-        for value, (shift, mask) in zip(match.values, self._fields, strict=True):
-            key |= (value & mask) << shift
-        return key & -1 << shape.prefix_width - match.prefix_length
+        shape, (values, length) = self._shape, match
+        key = length << shape.length_shift
+        for place, shift, mask in self._fields:
+            key |= (values[place] & mask) << shift
+        return key & -1 << shape.prefix_width - length
 
     def _find(self, key: int) -> tuple[int, int, int]:
         """The link that leads or would lead to a key, its value, and the entries before it."""
-        shape, size = self._shape, self._shape.key_size
+        shape = self._shape
         bucket = key
         if not shape.is_direct:
             total, rest = 0, key
@@ -171,6 +175,9 @@ class MemoryTable:
             total &= WORD_MASK
             bucket = ((total ^ total >> 32) * layout.MIXER & WORD_MASK) >> 64 - shape.head_bits
         link, depth = shape.heads_at // 4 + bucket, 0
+        if self._u32[link] == EMPTY:
+            return link, EMPTY, 0
+        size = shape.key_size
         wanted = key.to_bytes(size, "little")
         while (at := self._u32[link]) != EMPTY and self._memory[at : at + size] != wanted:
             link = self._next_link(at)
@@ -197,16 +204,26 @@ class MemoryTable:
 
     def _build(self, pool: Pool, key: int, following: int, action: Action, timeout: int) -> int:
         shape = self._shape
-        number, shifts = self._actions[action.name]
-        rest = following | number << 8 * layout.ACTION | (pool is self._pool) << 8 * layout.HIT
-        for value, shift in zip(action.parameters, shifts, strict=True):
-            rest |= value << shift
-        row = key | rest << 8 * shape.key_size
+        row = key | self._tail(action, following, pool is self._pool)
         if shape.ages:
             row |= timeout << 8 * shape.timeout_at | time.monotonic_ns() << 8 * shape.last_hit_at
         at = pool.take()
         self._memory[at : at + shape.entry_size] = row.to_bytes(shape.entry_size, "little")
         return at
+
+    def _pack_tail(self, action: Action, following: int, is_hit: bool) -> int:
+        """What follows the key in an entry, up to the end of the action's parameters."""
+        number, shifts = self._actions[action.name]
+        tail = following | number << 8 * layout.ACTION | is_hit << 8 * layout.HIT
+        for value, shift in zip(action.parameters, shifts, strict=True):
+            tail |= value << shift
+        return tail << 8 * self._shape.key_size
+
+    def _unpack_action(self, data: bytes) -> Action:
+        bits = int.from_bytes(data, "little") << 8 * layout.ACTION
+        chosen = self._shape.actions[bits >> 8 * layout.ACTION & 0xFFFF]
+        places = zip(self._actions[chosen.name][1], chosen.widths, strict=True)
+        return Action(chosen.name, tuple([bits >> at & (1 << width) - 1 for at, width in places]))
 
     def _release(self, at: int) -> None:
         if self._shape.ages:
@@ -231,17 +248,14 @@ class MemoryTable:
     def _decode(self, data: bytes, now: int) -> Entry:
         shape = self._shape
         row = int.from_bytes(data, "little")
-        rest = row >> 8 * shape.key_size
         match = Match(
-            tuple([row >> shift & mask for shift, mask in self._fields]),
+            tuple([row >> shift & mask for _, shift, mask in self._fields]),
             row >> shape.length_shift & (1 << shape.key_bits - shape.length_shift) - 1,
         )
-        chosen = shape.actions[rest >> 8 * layout.ACTION & 0xFFFF]
-        places = zip(self._actions[chosen.name][1], chosen.widths, strict=True)
-        action = Action(chosen.name, tuple([rest >> at & (1 << bits) - 1 for at, bits in places]))
+        action = self._action_in(data[shape.key_size + layout.ACTION : shape.packets_at])
         packets = row >> 8 * shape.packets_at & WORD_MASK if shape.counts else 0
         if not shape.ages:
-            return Entry(match, action, packets=packets)
+            return Entry(match, action, 0, 0, packets)
         idle = 0 if data[shape.key_size + layout.SEEN] else now - (row >> 8 * shape.last_hit_at)
         return Entry(match, action, row >> 8 * shape.timeout_at & WORD_MASK, idle, packets)
 
