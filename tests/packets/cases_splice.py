@@ -236,6 +236,7 @@ CASES = [
         events=OPENED_AND_CLOSED | {"splice_opened": 2},
     ),
     case("a port is reused after RST", *SPLICE, upload("RA"), *reopened(X + 10)),
+    case("a port is reused at once from outside the window", *SPLICE, *reopened(X + 2**20)),
     case(
         "a port is reused after a lost RST",
         *SPLICE,
