@@ -75,11 +75,13 @@ def _outcomes(switch, service):
 
 def run(switch, chosen, dress):
     place = new_place(dress)
-    switch.begin(place.start)
-    switch.set_limits(chosen.budget)
-    service = switch.protect(place.server, **chosen.service)
-    events_before = Counter(switch.counts(service, "events"))
+    with switch.batched():
+        switch.begin(place.start)
+        switch.set_limits(chosen.budget)
+        service = switch.protect(place.server, **chosen.service)
+    events_before = None if chosen.events is None else Counter(switch.counts(service, "events"))
     counted = _outcomes(switch, service)
+    last = max(number for number, step in enumerate(chosen.steps, 1) if not callable(step))
 
     for number, step in enumerate(chosen.steps, 1):
         if callable(step):
@@ -91,8 +93,10 @@ def run(switch, chosen, dress):
         for item in step.expected:
             wanted.setdefault(OUTSIDE + INSIDE - _port(item), []).append(item.frame(place))
         wanted = {port: sorted(frames) for port, frames in wanted.items()}
-        sent = step.send.frame(place)
-        outputs = [switch.exchange(_port(step.send), sent) for _ in range(step.times)]
+        sent = _port(step.send), step.send.frame(place)
+        outputs = [switch.exchange_expecting(*sent, wanted) for _ in range(step.times - 1)]
+        is_last = number == last
+        outputs += [switch.exchange(*sent) if is_last else switch.exchange_expecting(*sent, wanted)]
 
         before, counted = counted, _outcomes(switch, service)
         expected_counts = {step.counter: step.times} if step.counter else {}

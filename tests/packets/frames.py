@@ -10,7 +10,7 @@ from scapy.layers.inet6 import ICMPv6PacketTooBig, IPv6
 from scapy.layers.l2 import Dot1AD, Dot1Q, Ether
 from scapy.packet import Packet
 
-from packets import reference
+from packets import reference, wire
 
 OUTSIDE, INSIDE = 1, 2
 CLIENT_MAC, SERVER_MAC = "02:00:00:00:01:01", "02:00:00:00:02:02"
@@ -55,6 +55,10 @@ class Place:
         for depth in range(self.tags):
             frame /= (Dot1AD if depth == 0 and self.tags > 1 else Dot1Q)(vlan=10 + depth, prio=3)
         return frame
+
+    def tag_bytes(self):
+        kinds = [0x88A8 if self.tags > 1 else 0x8100] + [0x8100] * self.tags
+        return b"".join(struct.pack(">HH", kinds[n], 3 << 13 | 10 + n) for n in range(self.tags))
 
     def network(self, from_client, ttl=64):
         source, target = (self.client, self.server) if from_client else (self.server, self.client)
@@ -142,8 +146,28 @@ class Segment:
         # A moved segment keeps the numbers that it had at its first place.
         fixed = self.but(seq=resolved(self.seq, place), ack=resolved(self.ack, place))
         place = self.move(place) if self.move else place
-        packet = fixed.packet(place)
-        return bytes(place.link(self.from_client) / (self.edit(packet) if self.edit else packet))
+        if self.edit or "N" in self.flags:
+            packet = fixed.packet(place)
+            return bytes(
+                place.link(self.from_client) / (self.edit(packet) if self.edit else packet)
+            )
+        return fixed._plain_frame(place)
+
+    def _plain_frame(self, place):
+        """The bytes that scapy would give, in a twentieth of its time."""
+        turn = 1 if self.from_client else -1
+        options = resolved(self.options, place)
+        assert len(options) % 4 == 0
+        return wire.Tcp(
+            *map(wire.packed, (place.client, place.server)[::turn]),
+            place.ports[::turn],
+            sum(1 << "FSRPAUEC".index(flag) for flag in self.flags),
+            *(self.seq, self.ack, self.window, options, self.payload),
+            macs=(wire.CLIENT_MAC, wire.SERVER_MAC)[::turn],
+            tags=place.tag_bytes(),
+            ttl=self.ttl,
+            ident=1,
+        ).frame()
 
 
 def client(flags, seq, ack=0, **rest):

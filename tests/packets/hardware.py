@@ -80,17 +80,18 @@ class HardwareSwitch(switches.Switch):
         (answer,) = self._stub.Read(request)
         return answer.entities[0].counter_entry.data.packet_count
 
-    def exchange(self, port, frame):
+    def _collect(self, port):
         """A packet that goes round falls behind a marker each time, so more of them follow it."""
         filler = switches.MARKER + b"\xff" * 46
-        early, late = super().exchange(port, frame), super().exchange(port, filler)
-        received = {
-            each: sorted(got for got in early.get(each, []) + late.get(each, []) if got != filler)
-            for each in switches.PORTS
-        }
+        early = super()._collect(port)
+        self.send(port, filler)
+        late = super()._collect(port)
+        return {each: [got for got in early[each] + late[each] if got != filler] for each in late}
+
+    def _tidied(self, sender, received):
         if self.trims:
-            received[port] = [_unpadded(reply) for reply in received[port]]
-        return {each: frames for each, frames in received.items() if frames}
+            received = received | {sender: [_unpadded(reply) for reply in received[sender]]}
+        return super()._tidied(sender, received)
 
 
 @contextmanager

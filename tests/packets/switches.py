@@ -11,6 +11,7 @@ import subprocess
 import threading
 import time
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
 from ipaddress import ip_network
 from pathlib import Path
@@ -34,6 +35,7 @@ BUCKET_MASK = 8191  # The smaller of the two flow tables, so that flows collide 
 WHITELIST_IDLE = 600_000
 MARKER = bytes.fromhex("ffffffffffff 020000000009 88b5")
 
+_USUAL_SECONDS = 0.1
 _SOL_PACKET, _AUXDATA, _IGNORE_OUTGOING, _HAS_VLAN = 263, 8, 23, 1 << 4
 
 
@@ -45,9 +47,12 @@ class Switch:
         self.enums = self.schema.enums
         self._hosts = hosts
         self._rows = []
+        self._batch = None
+        self._count_requests = {}
         self._markers = itertools.count()
         self._services = itertools.cycle(range(1, 256))
         self.wired = True
+        self.markers_spared = 0
         self.program = None  # XDP's, for test runs and quick counter reads.
         self._network = os.open("/proc/thread-self/ns/net", os.O_RDONLY)
         stack.callback(os.close, self._network)
@@ -117,7 +122,23 @@ class Switch:
                 netns.setns(home.fileno())
 
     def write(self, *updates):
-        self._stub.Write(p4r.WriteRequest(updates=updates, **self._identity))
+        if self._batch is None:
+            self._stub.Write(p4r.WriteRequest(updates=updates, **self._identity))
+        else:
+            self._batch += updates
+
+    @contextmanager
+    def batched(self):
+        """The writes within make one call, which costs more than all its updates."""
+        if self._batch is not None:
+            yield
+            return
+        batch = self._batch = []
+        try:
+            yield
+        finally:
+            self._batch = None
+        self.write(*batch)
 
     def insert(self, table, key, action, *arguments):
         self.write(self.schema.update(INSERT, table, key, (action, arguments)))
@@ -159,22 +180,23 @@ class Switch:
 
     def begin(self, time, wired=True):
         """Empties the tables. Registers cannot be, so `time` must be far past their contents."""
-        if self._rows:
+        with self.batched():
             self.write(*(self.schema.update(DELETE, *row) for row in self._rows))
-        self._rows.clear()
-        self.wired = wired
-        for port in PORTS[:2] if wired else PORTS:
-            way = ("wire", OUTSIDE + INSIDE - port) if wired else ("bridge", port)
-            self.insert("ports", (port,), way[0], port != OUTSIDE, way[1])
-        self.set_time(time)
-        self.set_keys(2**48 - 1)
-        self.set_limits()
+            self._rows.clear()
+            self.wired = wired
+            for port in PORTS[:2] if wired else PORTS:
+                way = ("wire", OUTSIDE + INSIDE - port) if wired else ("bridge", port)
+                self.insert("ports", (port,), way[0], port != OUTSIDE, way[1])
+            self.set_time(time)
+            self.set_keys(2**48 - 1)
+            self.set_limits()
 
     def protect(self, prefix, **choices):
         """Port 80 of the prefix becomes a service, whose number is returned."""
         service = next(self._services)
-        self.add_prefix("servers", prefix, "member", service)
-        self.insert("services", (service, 80), "protect", *self._service(service, **choices))
+        with self.batched():
+            self.add_prefix("servers", prefix, "member", service)
+            self.insert("services", (service, 80), "protect", *self._service(service, **choices))
         return service
 
     def choose(self, service, **choices):
@@ -187,35 +209,46 @@ class Switch:
 
     def counts(self, service, counter="outcomes"):
         """The named cells of one service's row that are not zero."""
-        names = self.enums[counter.removesuffix("s").title()]
-        found = self.schema.counters[counter]
-        row = service * found.size // 256
-        cells = [
-            {"counter_entry": {"counter_id": found.preamble.id, "index": {"index": row + number}}}
-            for number in names.values()
-        ]
-        answers = self._stub.Read(p4r.ReadRequest(device_id=1, entities=cells))
+        if not self.program:
+            return self._ask_counts(service, counter)
+        # Straight from XDP's memory, which is quick enough to follow every packet.
+        names, row = self._row(service, counter)
+        cells = self.program.counters[counter].read(row)
+        return {name: cells[number][0] for name, number in names.items() if cells[number][0]}
+
+    def _ask_counts(self, service, counter):
+        names, row = self._row(service, counter)
+        if (service, counter) not in self._count_requests:
+            request = self._count_requests[service, counter] = p4r.ReadRequest(device_id=1)
+            for number in names.values():
+                cell = request.entities.add().counter_entry
+                cell.counter_id = self.schema.counters[counter].preamble.id
+                cell.index.index = row[number]
+        answers = self._stub.Read(self._count_requests[service, counter])
         packets = [e.counter_entry.data.packet_count for each in answers for e in each.entities]
         return {name: count for name, count in zip(names, packets, strict=True) if count}
 
+    def _row(self, service, counter):
+        width = self.schema.counters[counter].size // 256
+        names = self.enums[counter.removesuffix("s").title()]
+        return names, range(service * width, (service + 1) * width)
+
     def tally(self, services):
-        """Both counters, by service and name. Subtract two tallies for what happened between."""
+        """Both counters, by service and name, over P4Runtime. Subtract an earlier tally from it."""
         return Counter(
             {
                 (service, name): count
                 for service in services
                 for counter in ("outcomes", "events")
-                for name, count in self.counts(service, counter).items()
+                for name, count in self._ask_counts(service, counter).items()
             }
         )
 
     def outcome_totals(self, services):
-        """Straight from XDP's memory, which is quick enough to follow every packet."""
-        width = self.schema.counters["outcomes"].size // 256
-        counter = self.program.counters["outcomes"]
-        rows = [counter.read(range(each * width, (each + 1) * width)) for each in services]
-        names = self.enums["Outcome"].items()
-        return Counter({name: sum(row[number][0] for row in rows) for name, number in names})
+        totals = Counter()
+        for service in services:
+            totals.update(self.counts(service))
+        return totals
 
     @contextmanager
     def digests(self, name):
@@ -239,12 +272,41 @@ class Switch:
 
     def exchange(self, port, frame):
         """All that one frame causes, by port. Markers sent behind it show when that is all."""
-        ports = PORTS[:2] if self.wired else PORTS
-        if port in ports:
+        if port in self._ports:
             self.send(port, frame)
         else:
             self._send_on_unused(port, frame)
             port = OUTSIDE
+        return self._tidied(port, self._collect(port))
+
+    def exchange_expecting(self, port, frame, expected):
+        """The same, but sends no markers once `expected` has come, as they cost most of the time.
+
+        A frame too many then shows in a later result, so end with a plain `exchange`.
+        """
+        if not expected or port not in self._ports:
+            return self.exchange(port, frame)
+        self.send(port, frame)
+        received = {each: [] for each in self._ports}
+        for each, frames in expected.items():
+            for _ in frames:
+                if select.select([self._hosts[each]], [], [], _USUAL_SECONDS)[0]:
+                    received[each].append(self.receive(each))
+        if self._tidied(port, received) == expected:
+            self.markers_spared += 3
+            return expected
+        rest = self._collect(port)
+        return self._tidied(port, {each: received[each] + rest[each] for each in rest})
+
+    @property
+    def _ports(self):
+        return PORTS[:2] if self.wired else PORTS
+
+    def _tidied(self, _sender, received):
+        return {each: sorted(frames) for each, frames in received.items() if frames}
+
+    def _collect(self, port):
+        ports = self._ports
         received = {each: [] for each in ports}
         # The third is for a twin that follows a reply, which BMv2 may queue behind the second.
         for sender in (port, *[next(each for each in ports if each != port)] * 2):
@@ -253,7 +315,7 @@ class Switch:
             for each in ports:
                 while each != sender and (arrived := self.receive(each)) != marker:
                     received[each].append(arrived)
-        return {each: sorted(frames) for each, frames in received.items() if frames}
+        return received
 
     def _send_on_unused(self, port, frame):
         """No marker can follow there, so only the counters show that the frame is done with."""
@@ -284,17 +346,20 @@ def _add_wire(port, stack):
 
 @contextmanager
 def _served(switch):
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
-    try:
-        asyncio.run_coroutine_threadsafe(switch.__aenter__(), loop).result()
-        yield switch
-        asyncio.run_coroutine_threadsafe(switch.__aexit__(), loop).result()
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
+    entered, done = Future(), Future()
+
+    async def serve():
+        async with switch:
+            entered.set_result(switch)
+            await asyncio.wrap_future(done)
+
+    with ThreadPoolExecutor(1) as thread:
+        serving = thread.submit(asyncio.run, serve())
+        try:
+            yield next(as_completed([entered, serving])).result()
+        finally:
+            done.set_result(None)
+        serving.result()
 
 
 def _relay(path, address, stack):
@@ -332,6 +397,7 @@ def running(target, directory: Path):
                 switch = Switch(target, channel, hosts, stack)
                 device.attach()
                 switch.program = device._device.pipeline
+                switch.device, switch.directory = device, directory
             else:
                 for name in interfaces.values():
                     subprocess.run(["ethtool", "-K", name, "txvlan", "off"], capture_output=True)

@@ -9,7 +9,8 @@ from packets import (
     cases_sanctions,
     cases_splice,
 )
-from packets.case import DRESSES, run
+from packets.case import DRESSES, new_place, run
+from packets.talks import SERVER_SYN_ACK, SYN, upload
 
 ROWS = [
     pytest.param(case, dress, id=f"{dress}-{case.name}")
@@ -29,3 +30,10 @@ ROWS = [
 @pytest.mark.parametrize(("case", "dress"), ROWS)
 def test_case(switch, case, dress):
     run(switch, case, dress)
+
+
+@pytest.mark.parametrize("dress", DRESSES)
+def test_plain_frames_are_those_that_scapy_builds(dress):
+    place = new_place(dress)
+    for segment in (SYN.but(flags="SEC"), SERVER_SYN_ACK, upload("FPAU", payload=b"odd").send):
+        assert segment.frame(place) == segment.but(edit=lambda packet: packet).frame(place)

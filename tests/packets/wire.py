@@ -5,6 +5,7 @@ The reader shares nothing with the P4 parser, and finds a segment wherever a len
 
 import struct
 from dataclasses import dataclass, replace
+from functools import cache
 from ipaddress import ip_address
 
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
@@ -17,6 +18,7 @@ _IPV4, _IPV6 = b"\x08\x00", b"\x86\xdd"
 _MORE_FRAGMENTS = 0x2000
 
 
+@cache
 def packed(address):
     return ip_address(address).packed
 
@@ -48,6 +50,7 @@ class Tcp:
     ttl: int = 64
     extras: bytes = b""
     fragmented: bool = False
+    ident: int = 0
 
     but = replace
 
@@ -86,8 +89,8 @@ class Tcp:
         if len(self.source) == 4:
             size = 20 + len(self.extras)
             fragment = _MORE_FRAGMENTS if self.fragmented else 0x4000
-            fields = (0x40 | size // 4, size + len(body), fragment, self.ttl, protocol)
-            front, back = struct.pack(">BxHxxHBB", *fields), addresses + self.extras
+            fields = (0x40 | size // 4, size + len(body), self.ident, fragment, self.ttl, protocol)
+            front, back = struct.pack(">BxHHHBB", *fields), addresses + self.extras
             return link + _IPV4 + front + checksum(front + back).to_bytes(2) + back + body
         if self.fragmented:
             protocol, body = FRAGMENT_HEADER, struct.pack(">BxHI", protocol, 1, 7) + body

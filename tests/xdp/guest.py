@@ -24,6 +24,8 @@ _MODULES = (
     *("netfs", "fscache", "9pnet", "9pnet_virtio", "9p", "veth", "llc", "stp", "bridge", "tun"),
     *("inet_diag", "tcp_diag", "sch_ingress", "cls_flower", "cls_bpf", "act_gact"),
 )
+# Hardening that costs the emulator time, and changes nothing that the verifier decides.
+_UNHARDENED = "mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off"
 _INIT = """#!/busybox sh
 export PATH={path} TMPDIR=/run HOME=/run
 for module in {modules}; do /busybox insmod /$module.ko; done
@@ -46,10 +48,10 @@ def run(command: Sequence[str], scratch: Path, seconds: int) -> str:
         # The suite lasts at least as long as the guest, which therefore gets most of one core.
         *("nice", "--adjustment=-7"),
         *("qemu-system-x86_64", "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"),
-        *("-accel", "tcg", "-cpu", "Nehalem", "-smp", f"1,maxcpus={POSSIBLE_CPUS}"),
+        *("-accel", "tcg,thread=single", "-cpu", "Nehalem", "-smp", f"1,maxcpus={POSSIBLE_CPUS}"),
         *("-m", "2G", "-serial", "stdio"),
         *("-kernel", str(images[0]), "-initrd", str(_initramfs(command, scratch))),
-        *("-append", "console=ttyS0 loglevel=3 panic=-1 mitigations=off"),
+        *("-append", f"console=ttyS0 loglevel=3 panic=-1 {_UNHARDENED}"),
         *("-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"),
     ]
     result = subprocess.run(qemu, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)

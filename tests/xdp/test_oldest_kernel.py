@@ -17,7 +17,12 @@ TESTS = (
     "tests/offload/in_guest.py",
     "tests/xdp/in_guest.py",
 )
-OPTIONS = ("-p", "no:cacheprovider", "-q", "--color=no", "--maxfail=5")
+# The guest is spared the import of plugins, and of hypothesis in the top conftest.py.
+OPTIONS = (
+    *("-o", "addopts=--import-mode=importlib", "--disable-plugin-autoload", "--noconftest"),
+    *("-p", "no:cacheprovider", "-p", "packets.conftest", "-p", "xdp.conftest"),
+    *("-q", "--color=no", "--maxfail=5"),
+)
 # Emulation is slow, so each case wears two of its dresses: plain IPv4, and IPv6 under two tags.
 CHOICE = ("-m", "not bmv2", "-k", "not xdp-ipv4-vlan and (not xdp-ipv6 or xdp-ipv6-qinq)")
 
