@@ -1,6 +1,8 @@
 """Mininet's prompt on the lab's network."""
 
+import os
 import shlex
+import sys
 from pathlib import Path
 
 from mininet.cli import CLI
@@ -24,6 +26,7 @@ WITH_LEVEE = """\
 
 
 def open_prompt(options: Options, scratch: Path, *, protected: bool) -> None:
+    os.environ["no_proxy"] = "*"  # The machine's proxy is out of the lab's reach.
     with staged(SCENARIO, options, scratch / "lab") as stage:
         network = stage.network
         _define(network.attacker, "syn_source", SynSource(stage.work_dir).program)
@@ -37,7 +40,9 @@ def open_prompt(options: Options, scratch: Path, *, protected: bool) -> None:
             network.bridge()
         print(*welcome, "", sep="\n", flush=True)
         setLogLevel("output")
-        CLI(network.mininet)
+        # Mininet passes on what is typed during a command, which would be a script's next lines.
+        silence = os.fdopen(os.pipe()[0])
+        CLI(network.mininet, stdin=sys.stdin if sys.stdin.isatty() else silence)
 
 
 def _define(host: Host, name: str, *command: str | Path) -> None:

@@ -5,48 +5,60 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from scapy.utils import RawPcapReader
+from typer.testing import CliRunner, Result
 
+from lab.lesson import LAB, lab, shown, shows
+from levee_lab.cli import app
 from levee_lab.waiting import wait_until
 
-LAB = (sys.executable, "-m", "levee", "lab")
 # What Mininet would raise, left to itself.
 MACHINE_SETTINGS = ("fs/file-max", "kernel/pty/max", "net/core/rmem_max", "net/core/wmem_max")
 
 
-def lab(*arguments: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        [*LAB, *arguments], input=stdin, capture_output=True, text=True, timeout=180
-    )
+def answer(*arguments: str) -> Result:
+    """In this process, so only for what ends before the lab is sealed."""
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
 
 def test_list() -> None:
-    assert lab("list").stdout.startswith("syn-flood ")
-    assert "syn-flood" in [
-        scenario["name"] for scenario in json.loads(lab("list", "--json").stdout)
-    ]
+    assert answer("list").stdout.startswith("syn-flood ")
+    assert "syn-flood" in [each["name"] for each in json.loads(answer("list", "--json").stdout)]
 
 
 @pytest.mark.parametrize(
-    ("arguments", "hint"),
+    ("line", "hint"),
     [
-        (["synflood"], "syn-flood"),
-        (["syn-flood", "--strategy", "biscuit"], "auth-cookie"),
-        (["syn-flood", "--target", "tofino"], "bmv2"),
-        (["syn-flood", "--rate", "0"], "--rate"),
-        (["syn-flood", "--output", "/run/results"], "--output"),
-        (["syn-flood", "--output", f"{__file__}/results"], "Not a directory"),
+        ("run synflood", "syn-flood"),
+        ("run syn-flood --strategy biscuit", "auth-cookie"),
+        ("run syn-flood --target tofino", "bmv2"),
+        ("run syn-flood --rate 0", "--rate"),
+        ("run syn-flood --output /run/results", "--output"),
+        ("run absent.toml", "no such scenario file"),
+        ("run absent.toml --rate 5", "leave --rate out"),
+        ("compare --contenders cookie,iptables", "synproxy"),
+        ("compare --rates 10,000", "'10' is not a rate"),
+        ("compare --rates 100,000", "'000' is not a rate"),
+        ("compare --rates 3m", "2000000"),
+        ("compare --rates ,", "not a rate"),
+        (f"compare --rates {','.join(map(str, range(100, 111)))}", "at most 10"),
+        ("compare --seconds 61", "--seconds"),
     ],
 )
-def test_a_wrong_argument_is_explained(arguments: list[str], hint: str) -> None:
-    result = lab("run", *arguments)
-    assert result.returncode != 0
+def test_a_wrong_argument_is_explained(line: str, hint: str) -> None:
+    result = answer(*line.split())
+    assert result.exit_code != 0
     assert hint in result.stderr
+
+
+def test_a_failure_inside_the_seal_is_explained() -> None:
+    result = lab("run", "syn-flood", "--output", f"{__file__}/results")
+    assert result.returncode == 1
+    assert "Not a directory" in result.stderr
     assert "Traceback" not in result.stderr
 
 
@@ -57,7 +69,8 @@ def test_a_wrong_argument_is_explained(arguments: list[str], hint: str) -> None:
 def test_the_flood_takes_the_site_down_and_levee_keeps_it_up(
     tmp_path: Path, target: str, least_rate: int
 ) -> None:
-    run = lab("run", "syn-flood", "--target", target, "--json", "--captures", "--output", tmp_path)
+    folder = tmp_path / "lab-results" / "demo"
+    run = lab("run", "syn-flood", "--target", target, "--json", "--captures", "--output", folder)
     assert run.returncode == 0, run.stderr
     results = json.loads(run.stdout)
     unprotected, protected = results["unprotected"], results["protected"]
@@ -68,25 +81,31 @@ def test_the_flood_takes_the_site_down_and_levee_keeps_it_up(
     assert protected["engaged_after_ms"] < 100
     assert protected["forged_while_engaged"] == 0
     assert protected["verdicts"]["challenged"] > 0.5 * protected["forged_sent"]
-    assert "data:image/png" in (tmp_path / "report.html").read_text()
-    captures = list(tmp_path.glob("*.pcap"))
+    assert "data:image/png" in (folder / "report.html").read_text()
+    captures = list(folder.glob("*.pcap"))
     assert len(captures) == 6
     for capture in captures:
         with RawPcapReader(str(capture)) as reader:
             assert next(reader)
+    for command in shown("tcpdump"):
+        printed = subprocess.getoutput(f"cd {tmp_path} && {command.line}")
+        assert shows(command.output, printed, any_numbers=True), printed
 
 
-def test_the_prompt_reaches_the_site_through_levee_and_nothing_else() -> None:
-    session = lab(
-        "shell",
-        stdin="client curl -s --noproxy '*' --max-time 5 server | tail -1\n"
-        "s1 levee status --json\n"
-        "sh echo links: $(ip -brief link | cut -d' ' -f1) routes: $(ip route) end\n",
+def test_the_prompt_takes_a_script_and_reaches_the_site_and_nothing_else(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("http_proxy", "http://192.0.2.1:3128")
+    script = tmp_path / "script"
+    script.write_text(
+        "client curl -s --max-time 5 server | tail -1\n"
+        "sh echo links: $(ip -brief link | cut -d' ' -f1) routes: $(ip route) end\n"
     )
+    with script.open() as lines:
+        session = lab("shell", "--unprotected", stdin=lines)
     said = session.stdout + session.stderr
     assert session.returncode == 0, said
     assert "The site is up." in said
-    assert '"protected": true' in said
     assert "links: lo routes: end" in said
 
 

@@ -42,6 +42,17 @@ def test_a_quick_failure_does_not_count_as_a_quick_request() -> None:
     assert (protected["success"], protected["p99_ms"]) == (1, 2)
 
 
+def test_only_requests_made_during_an_attack_count_as_in_it() -> None:
+    requests = [Request(due, 0.001, "reset" if due in (1, 3) else None) for due in range(6)]
+
+    def in_attack(*spans: Span) -> float | None:
+        return Half(requests, 4.0, spans, []).figures()[2].value
+
+    assert in_attack(Span("crowd", 1, 2)) == 0
+    assert in_attack(Span("one", 1, 2), Span("two", 3)) == 0.5
+    assert in_attack() is None
+
+
 def test_the_page_is_self_contained_and_text_stays_text(tmp_path: Path) -> None:
     page = report.write(comparison(), plots.draw(comparison()), tmp_path).read_text()
     assert "<script" not in page

@@ -44,13 +44,13 @@ class Contest:
 
     columns = (
         "Defence",
-        "Flood reached",
-        "SYNs answered",
-        "First: served",
-        "First: median",
-        "Again: served",
-        "Again: median",
-        "Again: 99th",
+        "Flood\nreached",
+        "SYNs\nanswered",
+        "First:\nserved",
+        "First:\nmedian",
+        "Again:\nserved",
+        "Again:\nmedian",
+        "Again:\n99th",
     )
 
     @property
