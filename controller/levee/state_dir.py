@@ -8,7 +8,9 @@ import hashlib
 import json
 import logging
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -26,7 +28,8 @@ log = logging.getLogger(__name__)
 
 def read_toml(config_file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(config_file.read_text("utf-8-sig"))
+        text = config_file.read_text("utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         fix = "name a readable config file with `levee -c FILE`, or write one with `levee init`"
         raise LeveeError(f"{config_file}: {error.strerror}; {fix}") from None
@@ -34,7 +37,19 @@ def read_toml(config_file: Path) -> dict[str, Any]:
         raise LeveeError(f"{config_file}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         fix = 'write each line as key = "text", key = 80 or key = [80, 443], under its [table]'
+        fix = _pasted_character(text, str(error)) or fix
         raise LeveeError(f"{config_file}: not valid TOML: {error}; {fix}") from None
+
+
+def _pasted_character(text: str, error: str) -> str:
+    """Names the culprit on a line that looks right, as with a no-break space or a curly quote."""
+    if not (place := re.search(r"at line (\d+), column (\d+)", error)):
+        return ""
+    line, column = int(place[1]) - 1, int(place[2]) - 1
+    found = text.split("\n")[line][column : column + 1]
+    if found.isascii() or found.isalnum():
+        return ""
+    return f"the character there is {unicodedata.name(found, ascii(found))}; type it again"
 
 
 def beside(config_file: Path, path: str | Path) -> Path:

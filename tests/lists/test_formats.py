@@ -114,6 +114,11 @@ def test_what_json_marks_as_an_exception_is_not_blocked(line):
     assert not read(text, verdict="allowed").faults
 
 
+def test_a_title_above_json_lines_is_all_that_is_reported():
+    harvest = read("My list\n" + FORMS["json lines"])
+    assert (blocked(harvest), fault_lines(harvest)) == (BOTH, [1])
+
+
 def test_a_bad_first_entry_is_not_mistaken_for_a_title():
     harvest = read("My list\nexample.org\n192.0.2\n198.51.100.7\n")
     assert (fault_lines(harvest), harvest.notes) == ([2, 3], ["1 taken as a heading: line 1"])
@@ -190,7 +195,7 @@ def test_only_an_import_of_an_export_may_allow():
 
 def test_a_reason_is_kept_as_one_harmless_line():
     harvest = read('ip,Reason\n192.0.2.1,"two\nlines\x1b[0m"\n')
-    assert list(harvest.entries["blocked4"].values()) == [("two lines[0m", None)]
+    assert list(harvest.entries["blocked4"].values()) == [("two lines", None)]
 
 
 @given(st.ip_addresses(), st.integers(0, 70_000))

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from levee.addresses import packing, prefix_text
-from levee.lists import listing
+from levee.lists import listing, output
 from levee.sanctions import record
 from levee.sanctions.record import BAN, Record
 from levee.state_dir import StateDir
@@ -63,9 +63,9 @@ def test_it_shows_each_entry_in_force_that_touches_the_addresses_once(state, typ
 def test_csv_and_json_hold_the_same_entries(state):
     found = list(listing.entries(state, listing.Choice()))
     found[0] = found[0]._replace(prefix=None, hits=0)
-    listing.write_json(found, as_json := io.StringIO())
+    output.write_json(found, as_json := io.StringIO())
     assert json.loads(as_json.getvalue()) == [each._asdict() for each in found]
-    listing.write_csv(found, as_csv := io.StringIO())
+    output.write_csv(found, as_csv := io.StringIO())
     cells = [["" if cell is None else str(cell) for cell in each] for each in found]
     assert list(csv.reader(as_csv.getvalue().splitlines())) == [
         list(listing.Entry._fields),

@@ -29,7 +29,9 @@ def test_two_bans_that_share_an_entry_do_not_pass_for_a_full_tier(monkeypatch):
     compiled, source = pipeline.load("xdp"), ip_network("192.0.2.1")
     switch = EmptySwitch(compiled.schema)
     site = Site("tier", object(), compiled, Wiring({1: False, 2: True}), [])
-    tier = Remote(site, SimpleNamespace(clock=Clock(), keys=None), all_destinations=True)
+    tier = Remote(
+        site, SimpleNamespace(clock=Clock(), keys=None, lists=None), all_destinations=True
+    )
     monkeypatch.setattr(tier, "_link", lambda: asyncio.sleep(0, switch))
     rules = {Ban("web", source): 60, Ban("mail", source): 60}
     assert asyncio.run(tier.hold(rules)) == rules.keys()

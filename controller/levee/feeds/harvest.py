@@ -1,5 +1,6 @@
 """What has been read from one list so far, and what there is to say about it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from levee.store.schema import LISTS
 
 _MOST_FAULTS_SHOWN = 100
 _EXAMPLES = 3
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 Terms = tuple[str, float | None]
 """An entry's reason and expiry."""
@@ -118,4 +120,4 @@ class Harvest:
 
 def _one_line(text: str) -> str:
     text = " ".join(text.split())[:LONGEST_REASON]
-    return text if text.isprintable() else "".join(filter(str.isprintable, text))
+    return text if text.isprintable() else "".join(filter(str.isprintable, _COLOUR.sub("", text)))

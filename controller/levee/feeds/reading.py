@@ -44,7 +44,7 @@ def read(data: bytes, rules: Rules, progress: Callable[[float], None] = lambda _
 
     if said and said[0].lstrip().startswith("<"):
         raise LeveeError("is a web page or XML, not a list")
-    if said and _JSON.match(said[0]):
+    if _is_json(said):
         whole = "".join(head) + text.read()
         documents.read(whole, harvest)
         last = whole.count("\n") + 1
@@ -64,6 +64,12 @@ def read(data: bytes, rules: Rules, progress: Callable[[float], None] = lambda _
     elif harvest.last_fault == last and not data.rstrip(b"\0").endswith((b"\n", b"\r")):
         harvest.cut_off = "it ends in the middle of a line"
     return harvest
+
+
+def _is_json(said: list[str]) -> bool:
+    """By its first line, or by most, since a title may stand above lines of objects."""
+    objects = sum(line.lstrip().startswith("{") for line in said)
+    return bool(said and _JSON.match(said[0])) or 2 * objects > len(said)
 
 
 def _no_list(harvest: Harvest) -> str:

@@ -86,15 +86,15 @@ def show_list(
     as_json: Json = False,
 ) -> None:
     """Show the entries in force, with their hits."""
-    from levee.lists import listing
+    from levee.lists import listing, output
 
     packed = commands.read_targets(within) if within else []
     is_cut = not (limit or everything or as_json)
     choice = listing.Choice(packed, source, _SCREENFUL + 1 if is_cut else limit, busiest)
     found = listing.entries(StateDir.find(context.obj), choice)
     if as_json:
-        return listing.write_json(found, sys.stdout)
-    for count, line in enumerate(listing.show(found)):
+        return output.write_json(found, sys.stdout)
+    for count, line in enumerate(output.show(found)):
         print("... and more, which --all shows" if is_cut and count > _SCREENFUL else line)
 
 
@@ -106,13 +106,13 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write every entry as CSV, which `levee import` reads again."""
-    from levee.lists import listing
+    from levee.lists import listing, output
 
     found = listing.entries(StateDir.find(context.obj), listing.Choice(source=source))
-    write = listing.write_json if as_json else listing.write_csv
+    write = output.write_json if as_json else output.write_csv
     if file is None or file == Path("-"):
         return write(found, sys.stdout)
-    with listing.replacing(file) as opened:
+    with output.replacing(file) as opened:
         write(found, opened)
 
 
@@ -162,7 +162,7 @@ def refresh(
 @app.command()
 def sources(context: typer.Context, as_json: Json = False) -> None:
     """Show each import and feed, and how many entries it has."""
-    from levee.lists import listing
+    from levee.lists import listing, output
 
     found = listing.describe_sources(StateDir.find(context.obj))
-    print(json.dumps(found) if as_json else "\n".join(listing.show_sources(found)))
+    print(json.dumps(found) if as_json else "\n".join(output.show_sources(found)))

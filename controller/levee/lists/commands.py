@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from levee import durations
 from levee.addresses import packing, prefix_text, prefixes
+from levee.cli_options import seconds_in
 from levee.control_client import ask
 from levee.errors import LeveeError
 from levee.lists import verdicts
@@ -83,10 +83,7 @@ def _deciding(state: StateDir, targets: Sequence[bytes]) -> list[tuple[bytes, Ru
 
 
 def read_time(lasts: str | None) -> float | None:
-    try:
-        return None if lasts is None else durations.parse(lasts)
-    except ValueError as error:
-        raise LeveeError(f"--for: {error}") from None
+    return None if lasts is None else seconds_in("--for", lasts)
 
 
 def check_text(option: str, text: str) -> None:

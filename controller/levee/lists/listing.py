@@ -1,25 +1,19 @@
-"""What `list`, `export` and `sources` show. They read the ledger, and ask the switches for hits."""
+"""Finds what `list`, `export` and `sources` show: entries in the ledger, hits on the switches."""
 
-import csv
 import heapq
-import io
 import json
-import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain, islice
-from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 from levee.addresses import packing
 from levee.addresses.packing import EVERYTHING, Cover, Run
 from levee.control_client import NotRunningError, converse
-from levee.errors import LeveeError
-from levee.feeds import spreadsheet
 from levee.lists import verdicts
 from levee.sanctions import record
 from levee.sanctions.record import BAN, Record
@@ -27,9 +21,10 @@ from levee.state_dir import StateDir
 from levee.store import sources
 from levee.store.ledger import FEED, IMPORT, OPERATOR, Ledger
 from levee.store.schema import LISTS
-from levee.text import moment, printable
+from levee.text import moment
 
 _FEW = 5000
+"""Up to this many entries, their hits are asked for by name."""
 
 
 class Entry(NamedTuple):
@@ -169,71 +164,6 @@ def _named(row: Listed | Record) -> tuple[str, str]:
     return (record.SANCTIONS, row.key.text) if isinstance(row, Record) else (row[0], row[1].hex())
 
 
-@contextmanager
-def replacing(file: Path) -> Iterator[TextIO]:
-    """An export that fails leaves the one before it whole."""
-    is_special = file.is_symlink() or (file.exists() and not file.is_file())
-    draft = file if is_special else file.with_name(f".{file.name}.{os.getpid()}")
-    try:
-        with draft.open("w" if is_special else "x", encoding="utf-8") as opened:
-            yield opened
-        if not is_special:
-            if file.exists():
-                draft.chmod(file.stat().st_mode)
-            draft.replace(file)
-    except OSError as error:
-        raise LeveeError(f"{file}: {error.strerror}") from None
-    finally:
-        if not is_special:
-            draft.unlink(missing_ok=True)
-
-
-def write_csv(found: Iterable[Entry], to: TextIO) -> None:
-    to.write(f"{_as_csv(Entry._fields)}\n")
-    to.writelines(
-        f"{e[0] or ''},{_as_csv(e[1:6])},{'' if e[6] is None else e[6]},{_as_csv(e[7:])}\n"
-        for e in found
-    )
-
-
-def write_json(found: Iterable[Entry], to: TextIO) -> None:
-    """One array, written as it comes, with an entry on each line."""
-    to.write("[")
-    to.writelines(
-        f'{"," if count else ""}\n{{"prefix": {json.dumps(entry[0])}, {_as_json(entry[1:])}'
-        for count, entry in enumerate(found)
-    )
-    to.write("\n]\n")
-
-
-# Most entries differ only in their prefixes, so the rest of a line is worth keeping.
-@lru_cache(_FEW)
-def _as_csv(cells: tuple[str | None, ...]) -> str:
-    csv.writer(line := io.StringIO()).writerow(spreadsheet.guard(cell or "") for cell in cells)
-    return line.getvalue().removesuffix("\r\n")
-
-
-@lru_cache(_FEW)
-def _as_json(rest: tuple[object, ...]) -> str:
-    return json.dumps(dict(zip(Entry._fields[1:], rest, strict=True))).removeprefix("{")
-
-
-def show(found: Iterable[Entry]) -> Iterator[str]:
-    headings = "Prefix", "Verdict", "Hits", "Source", "Expires", "Reason"
-    rows = (
-        (
-            each.prefix or "all sources",
-            each.verdict + (f" from {each.service}" if each.service else ""),
-            "-" if each.hits is None else f"{each.hits:,}",
-            each.source,
-            each.expires or "never",
-            ": ".join(filter(None, (each.limit, each.reason))),
-        )
-        for each in found
-    )
-    return _aligned(headings, rows, "the lists have no such entry")
-
-
 def describe_sources(state: StateDir) -> list[dict[str, Any]]:
     with verdicts.reading(state) as ledger:
         known, sizes = (
@@ -250,22 +180,3 @@ def describe_sources(state: StateDir) -> list[dict[str, Any]]:
         for name in sorted(known | sizes)
         for source in [known.get(name, sources.Source(name, ""))]
     ]
-
-
-def show_sources(described: Iterable[dict[str, Any]]) -> Iterator[str]:
-    rows = (
-        (each["source"], f"{each['entries']:,}", each["loaded"] or "", each["origin"] or "")
-        for each in described
-    )
-    return _aligned(("Source", "Entries", "Loaded", "From"), rows, "the lists are empty")
-
-
-def _aligned(headings: Sequence[str], rows: Iterator[Sequence[str]], empty: str) -> Iterator[str]:
-    """By the widths of the first rows, so that a million need not be held."""
-    first = [headings, *islice(rows, _FEW)]
-    if len(first) == 1:
-        yield empty
-        return
-    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
-    for row in chain(first, rows):
-        yield printable("  ".join(map(str.ljust, row, widths)).rstrip())

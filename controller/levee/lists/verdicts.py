@@ -13,8 +13,7 @@ from levee.sanctions import record
 from levee.sanctions.record import BAN, Record
 from levee.state_dir import StateDir
 from levee.store.ledger import Ledger, Ruling
-from levee.text import moment as moment
-from levee.text import printable as printable
+from levee.text import moment, printable
 
 _PATIENCE_SECONDS = 1
 _MOST_SHOWN = 12

@@ -1,17 +1,21 @@
 """What a service's counters say about it: engaged, bypassed, out of room."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from finsy.proto import p4r
 
 from levee.config import MAX_SERVICES
-from levee.p4runtime.pipeline import MODIFY
+from levee.p4runtime.pipeline import MODIFY, Schema
 from levee.p4runtime.session import Session
 
 Counts = dict[str, int]
 """Packets by the name of an Outcome or Event. A pipeline need not count them all."""
+
+_Cells = dict[tuple[int, int], tuple[int, str, p4r.Entity]]
+"""By counter id and index: the service, the name, and what to read."""
 
 WATCHED = ("flood_seen", "challenged", "bypass_seen", "server_answered", "table_full", "untracked")
 
@@ -22,44 +26,43 @@ _FULL_SECONDS = 60
 _LONG_AGO = -1e9  # Before the first reading, but later than never.
 
 
-def _cells(
-    session: Session, services: Iterable[int], names: Collection[str] | None
-) -> dict[tuple[int, int], tuple[int, str]]:
-    """The service and name of each wanted cell, by counter id and index."""
+@lru_cache(4 * MAX_SERVICES)
+def _cells(schema: Schema, service: int, names: tuple[str, ...] | None) -> _Cells:
     cells = {}
-    for service in services:
-        for alias, enum in _ENUMS.items():
-            if (counter := session.schema.counters.get(alias)) is None:
-                continue
-            first = service * (counter.size // (MAX_SERVICES + 1))
-            for name, offset in session.schema.enums[enum].items():
-                if names is None or name in names:
-                    cells[counter.preamble.id, first + offset] = service, name
+    for alias, enum in _ENUMS.items():
+        if (counter := schema.counters.get(alias)) is None:
+            continue
+        first = service * (counter.size // (MAX_SERVICES + 1))
+        for name, offset in schema.enums[enum].items():
+            if names is None or name in names:
+                entity = p4r.Entity()
+                entity.counter_entry.counter_id = counter.preamble.id
+                entity.counter_entry.index.index = first + offset
+                cells[counter.preamble.id, first + offset] = service, name, entity
     return cells
-
-
-def _entity(counter_id: int, index: int) -> p4r.Entity:
-    entity = p4r.Entity()
-    entity.counter_entry.counter_id = counter_id
-    entity.counter_entry.index.index = index
-    return entity
 
 
 async def read(
     session: Session, services: Collection[int], names: Collection[str] | None = None
 ) -> dict[int, Counts]:
-    cells = _cells(session, services, names)
+    cells: _Cells = {}
+    for service in services:
+        cells |= _cells(session.schema, service, None if names is None else tuple(names))
     counts: dict[int, Counts] = {service: {} for service in services}
     if cells:
-        for entity in await session.read_all(*(_entity(*cell) for cell in cells)):
+        for entity in await session.read_all(*(wanted for _, _, wanted in cells.values())):
             entry = entity.counter_entry
-            service, name = cells[entry.counter_id, entry.index.index]
+            service, name, _ = cells[entry.counter_id, entry.index.index]
             counts[service][name] = entry.data.packet_count
     return counts
 
 
 async def reset(session: Session, services: Collection[int]) -> None:
-    updates = [p4r.Update(type=MODIFY, entity=_entity(*c)) for c in _cells(session, services, None)]
+    updates = [
+        p4r.Update(type=MODIFY, entity=entity)
+        for service in services
+        for _, _, entity in _cells(session.schema, service, None).values()
+    ]
     for update in updates:
         update.entity.counter_entry.data.SetInParent()
     await session.write(updates)

@@ -14,14 +14,15 @@ from finsy.proto import p4r
 from levee.errors import LeveeError
 from levee.p4runtime import tables
 from levee.p4runtime.pipeline import MODIFY
-from levee.p4runtime.session import BATCH, Endpoint, LinkError, RefusedError, Session
+from levee.p4runtime.session import BATCH, Endpoint, LinkError, Session
 from levee.p4runtime.tables import Tables
 from levee.store.handle import Lists
-from levee.store.ledger import Edit, LedgerError
+from levee.store.ledger import Edit
 from levee.switch import activity, keyless, learner, provision, services, standby
 from levee.switch.builtin import BuiltIn
 from levee.switch.deployment import Site
 from levee.switch.keys import Clock, KeyRing, Keys
+from levee.switch.list_keeper import ListKeeper
 from levee.switch.list_marks import MarkedListSync
 from levee.switch.list_sync import ListSync
 from levee.tasks import race
@@ -30,7 +31,6 @@ _RETRY_SECONDS = 0.5
 # After a restart of the switch, the controller that was in charge is to find it first.
 _STANDBY_RETRY_SECONDS = 3
 _AUDIT_SECONDS = 5
-_LEDGER_RETRY_SECONDS = 15
 _BACKUP = "another P4Runtime client, such as p4runtime-shell, is primary"
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,6 @@ class Steward:
         """Why the switch cannot be written to now."""
         self.ready = False
         """The switch was brought to the desired state, and has not been out of reach since."""
-        self.list_state = "loading"
         self.plan = services.Plan({}, {})
         self.planned_for: Site | None = None
         self.activity: defaultdict[int, activity.Activity] = defaultdict(activity.Activity)
@@ -78,7 +77,7 @@ class Steward:
         self._led_with = 0
         self._was_at_work = False
         self._sync: ListSync | None = None
-        self._lists_due = asyncio.Event()
+        self._lists = ListKeeper(site.name, shared.lists, lambda edit: shared.adopted(self, edit))
         self._keyless = keyless.Keyless(shared.clock, shared.keys)
         self._is_first_contact = True
         self._is_loading = False
@@ -117,7 +116,11 @@ class Steward:
             raise
 
     def check_lists(self) -> None:
-        self._lists_due.set()
+        self._lists.check()
+
+    @property
+    def list_state(self) -> str:
+        return self._lists.state
 
     async def reconfigure(self) -> None:
         """Apply a new `site`. A switch that is out of reach gets it when it is back."""
@@ -293,28 +296,7 @@ class Steward:
     async def _keep_lists(self, session: Session, sync: ListSync) -> None:
         if not self.built_in:
             await self.shared.succession.inherit(session, self._was_at_work)
-        patience = None
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(patience):
-                    await self._lists_due.wait()
-            self._lists_due.clear()
-            patience = None
-            try:
-                adopt = await self.shared.lists.must_adopt()
-                adopted = await sync.reconcile(adopt)
-                self.list_state = "in step"
-                if adopt:
-                    await self.shared.adopted(self, adopted)
-            except LedgerError:
-                self.list_state = "kept as found"
-                patience = _LEDGER_RETRY_SECONDS  # It may only have been locked.
-            except LeveeError as error:
-                if isinstance(error, LinkError) and not isinstance(error, RefusedError):
-                    raise
-                self.list_state = f"incomplete: {error}"
-                log.error("switch %s: its lists are %s", self.site.name, self.list_state)
-            self._declare_ready()
+        await self._lists.run(sync, self._declare_ready)
 
     def _declare_ready(self) -> None:
         if not self.ready:
