@@ -12,6 +12,7 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import cache
 from ipaddress import ip_address, ip_network
 
 from levee.agent.costs import Cost, client_of
@@ -52,6 +53,7 @@ def assign_addresses():
     subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
+@cache
 def key(address):
     return client_of(ip_address(address).packed)
 

@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from itertools import accumulate
 
 import pytest
 from hypothesis import given, settings
@@ -175,7 +176,7 @@ def test_honest_overload_blocks_nobody(seed, clients, cores, dear):
     """Clients differ widely in how much they ask, and one request in twenty is dearer."""
     chance = random.Random(seed)
     sources = [f"198.51.100.{host}" for host in range(1, clients + 1)]
-    appetites = [chance.paretovariate(1) for _ in sources]
+    appetites = list(accumulate(chance.paretovariate(1) for _ in sources))
     balance = 0.0
 
     def crowd(share):
@@ -184,7 +185,7 @@ def test_honest_overload_blocks_nobody(seed, clients, cores, dear):
             balance += share * cores * STEP
             while balance > 0:
                 cpu = 0.002 * (dear if chance.random() < 0.05 else 1)
-                serve(sample, chance.choices(sources, appetites)[0], cpu)
+                serve(sample, chance.choices(sources, cum_weights=appetites)[0], cpu)
                 balance -= cpu
 
         return load

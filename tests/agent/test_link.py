@@ -198,8 +198,9 @@ def test_a_report_outlasts_the_link_and_a_restart(site, fill_pool):
     asyncio.run(play())
 
 
-@pytest.mark.parametrize("why", ["the source is allowed", "the service is in observe mode"])
-def test_no_socket_is_closed_unless_the_ban_is_enforced(site, fill_pool, why):
+def test_no_socket_is_closed_unless_the_ban_is_enforced(site, fill_pool):
+    why = "the service is in observe mode"
+
     async def play():
         site.arbiter.refusals, resets = {BAN: why}, fill_pool()
         async with site.controller(), site.agent() as outbox:

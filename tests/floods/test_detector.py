@@ -2,7 +2,9 @@
 
 import json
 import math
+import pickle
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from hypothesis import given, settings
@@ -22,13 +24,18 @@ BOTNET = Senders(1000, [3000 / rank**0.7 for rank in range(1, 1001)])
 LOGGERS = Senders(200_000, [40] * 100)
 
 
-def accustomed(to, **choices):
-    """A world that has seen this traffic grow from nothing over some hours."""
-    world = World(**choices)
+@cache
+def _accustomed(action):
+    world = World(action=action)
     for share in (0.5, 0.75, 1):
-        world.run(3600, replace(to, rates=[rate * share for rate in to.rates]), window=30)
+        world.run(3600, replace(LOGGERS, rates=[rate * share for rate in LOGGERS.rates]), window=30)
     assert not world.log
-    return world
+    return pickle.dumps(world)
+
+
+def accustomed(action="limit"):
+    """A world that has seen LOGGERS grow from nothing over some hours."""
+    return pickle.loads(_accustomed(action))
 
 
 @pytest.mark.parametrize("channel", ["udp", "icmp", "tcp", "fragment", "other", "ntp"])
@@ -112,26 +119,26 @@ def test_a_pulsing_attack_is_soon_held_through_its_pauses():
 
 def test_entropy_finds_a_flood_that_the_rate_alone_would_not():
     more_loggers = replace(LOGGERS, rates=LOGGERS.rates * 3)
-    assert not accustomed(LOGGERS).run(10, more_loggers).log
-    assert not accustomed(LOGGERS).run(10, replace(LOGGERS, rates=[120] * 100)).log
+    assert not accustomed().run(10, more_loggers).log
+    assert not accustomed().run(10, replace(LOGGERS, rates=[120] * 100)).log
     for attack in (Scattered(8000), Senders(1, [8000])):
-        world = accustomed(LOGGERS).run(2, LOGGERS, attack)
+        world = accustomed().run(2, LOGGERS, attack)
         assert {order.evidence["found_by"] for order in world.standing.values()} == {"entropy"}
         assert not world.sources & LOGGERS.prefixes()
 
 
 def test_large_packets_give_a_flood_away():
-    world = accustomed(LOGGERS).run(2, LOGGERS, Senders(1, [40] * 200, size=1400))
+    world = accustomed().run(2, LOGGERS, Senders(1, [40] * 200, size=1400))
     assert [order.evidence["found_by"] for order in world.standing.values()] == ["byte rate"]
 
 
 def test_sources_as_busy_as_in_peace_are_not_banned_in_a_flood():
-    world = accustomed(LOGGERS, action="block").run(10, LOGGERS, CANNON)
+    world = accustomed(action="block").run(10, LOGGERS, CANNON)
     assert world.sources == CANNON.prefixes()
 
 
 def test_what_was_learnt_and_imposed_outlives_a_restart():
-    before = accustomed(LOGGERS).run(2, LOGGERS, CANNON)
+    before = accustomed().run(2, LOGGERS, CANNON)
     after = World()
     after.detector.recall(before.detector.memory())
     after.standing = dict(before.standing)

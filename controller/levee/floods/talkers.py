@@ -51,13 +51,12 @@ class Talkers:
         return self._windows[window].talkers[channel]
 
     def _sustained(self, channel: str, source: Source) -> Sustained | None:
-        windows = self._windows
-        reports = [r for each in windows.values() if (r := each.talkers[channel].get(source))]
-        if len(reports) < self._least_windows:
-            return None
-        first, last = reports[0].window, reports[-1].window
-        return Sustained(
-            sum(report.packets for report in reports),
-            sum(report.bytes for report in reports),
-            sum(each.seconds for number, each in windows.items() if first <= number <= last),
-        )
+        reports = packets = size = 0
+        passed = seconds = 0.0
+        for window in self._windows.values():
+            if report := window.talkers[channel].get(source):
+                reports, packets, size = reports + 1, packets + report.packets, size + report.bytes
+                seconds = passed + window.seconds
+            if reports:
+                passed += window.seconds
+        return Sustained(packets, size, seconds) if reports >= self._least_windows else None
