@@ -23,11 +23,15 @@ from levee.lists import cli as list_cli
 from levee.state_dir import StateDir
 from levee.watch import commands as watch_commands
 
+_LONGEST_SUMMARY = 200
+
 
 class _Commands(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         examples.attach(self, "levee")
+        for command in self.commands.values():  # The list would otherwise cut them off.
+            command.short_help = command.get_short_help_str(limit=_LONGEST_SUMMARY)
 
     def resolve_command(self, context: Any, arguments: list[str]) -> Any:
         """The lab's commands take the place of its entry in the help only once it is named."""
@@ -123,7 +127,7 @@ def reload(context: typer.Context) -> None:
 
 @app.command()
 def status(context: typer.Context, as_json: Json = False) -> None:
-    """Report. Exits 0 only once every service is protected as configured."""
+    """Show each service and switch. Exits 0 only once all is protected as configured."""
     try:
         report = ask(StateDir.find(context.obj), "status")
     except NotRunningError as error:
@@ -161,7 +165,7 @@ def shell(
 
 @app.command()
 def lab() -> None:
-    """Attack scenarios and the Mininet prompt."""
+    """Attacks on a sealed Mininet network, with and without Levee."""
 
 
 def main() -> None:

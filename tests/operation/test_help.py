@@ -32,6 +32,14 @@ def test_every_commands_help_has_an_example_that_it_accepts():
         assert any(f"{parse(commands, call)} ".startswith(f"{path} ") for call in calls), path
 
 
+def test_the_list_of_commands_is_whole_and_agrees_with_their_help():
+    root = typer.main.get_command(app)
+    listed = " ".join(root.get_help(root.make_context("levee", [], resilient_parsing=True)).split())
+    for path, command in every_command().items():
+        if path.count(" ") == 1:
+            assert f"{path.split()[1]} {command.help.split('. ')[0]}" in listed
+
+
 def parse(commands, call):
     """The path of the command that takes these words. Nothing is run."""
     path, *words = shlex.split(call)
