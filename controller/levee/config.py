@@ -93,6 +93,7 @@ def _repeated(items: Iterable[Hashable]) -> list[Any]:
 Port = TypeVar("Port")
 
 Mac = Annotated[int, PlainValidator(_mac), PlainSerializer(_show_mac)]
+PortName = Annotated[Name, AfterValidator(lambda name: HOST if name.lower() == HOST else name)]
 PortNumber = Annotated[StrictInt, Field(ge=1)]
 
 
@@ -175,7 +176,7 @@ class Switch(Table, Generic[Port]):
         return self
 
 
-class BuiltInSwitch(Switch[Name]):
+class BuiltInSwitch(Switch[PortName]):
     """Ports are interface names."""
 
     @property

@@ -1,13 +1,15 @@
 """A wrong config gets the file, the key and the fix."""
 
 import json
+from contextlib import nullcontext
+from itertools import product
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levee import config_file
+from levee import config, config_file
 from levee.errors import LeveeError
 from levee.state_dir import StateDir
 from levee.switch import deployment
@@ -77,6 +79,23 @@ def test_other_spellings_mean_the_same(tmp_path: Path, text: str) -> None:
     (tmp_path / "clean").write_text(GOOD)
     (tmp_path / "typed").write_bytes(text.encode())
     assert config_file.load(tmp_path / "typed") == config_file.load(tmp_path / "clean")
+
+
+def test_the_host_may_be_written_in_capitals(tmp_path: Path) -> None:
+    (tmp_path / "levee.toml").write_text(GOOD.replace("lan0", "HOST"))
+    assert config_file.load(tmp_path / "levee.toml").switch.protects_host
+
+
+@given(st.lists(st.tuples(*[st.sets(st.integers(1, 4), min_size=1)] * 2), max_size=4))
+def test_services_are_refused_exactly_if_two_share_an_address_and_a_port(services) -> None:
+    tables = [
+        {"name": str(n), "address": [f"192.0.2.{host}" for host in hosts], "ports": list(ports)}
+        for n, (hosts, ports) in enumerate(services)
+    ]
+    pairs = [pair for hosts, ports in services for pair in product(hosts, ports)]
+    is_shared = len(set(pairs)) < len(pairs)
+    with pytest.raises(LeveeError, match="both have") if is_shared else nullcontext():
+        config_file.validate(config.Common, {"service": tables}, Path("levee.toml"))
 
 
 def test_another_encoding_is_named(tmp_path: Path) -> None:
