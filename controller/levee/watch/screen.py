@@ -23,9 +23,9 @@ _WIDE = 96
 _DEEDS = {"enforced": "{}", "observed": "would {}", "refused": "no {}"}
 
 
-def draw(view: View, clock: str, width: int, height: int) -> Text:
+def draw(view: View, caption: str, width: int, height: int) -> Text:
     """Text is never read as markup, and what does not fit is counted, not wrapped."""
-    head = _head(view, clock)
+    head = _head(view, caption)
     room = max(3, height - len(head) - 3)
     services, events = _services(view, width), _events(view["events"])
     middle = max(1 + len(view["talkers"]), 1 + len(view["tables"]))
@@ -64,8 +64,8 @@ def _cut(lines: list[Text], room: int) -> list[Text]:
     return [*lines[: room - 1], Text(f"and {len(lines) - room + 1:,} more", "dim")]
 
 
-def _head(view: View, clock: str) -> list[Text]:
-    lines = [Text.assemble(("Levee  ", "bold"), headline(view), f"  {clock}", ("  q quits", "dim"))]
+def _head(view: View, caption: str) -> list[Text]:
+    lines = [Text.assemble(("Levee  ", "bold"), headline(view), f"  {caption}")]
     notes = [*((n, "red") for n in view["problems"]), *((n, "yellow") for n in view["warnings"])]
     return lines + _cut([Text(printable(note), style) for note, style in notes], 3)
 

@@ -73,7 +73,7 @@ def _pause(view: View | LeveeError, interval: float) -> float:
 def _draw(view: View | LeveeError, clock: str, width: int, height: int) -> Text:
     if isinstance(view, LeveeError):
         return Text(f"{clock}  {printable(str(view))}\nTrying again; q quits.", "bold red")
-    return screen.draw(view, clock, width, height)
+    return screen.draw(view, f"{clock}  q quits", width, height)
 
 
 def _clock() -> str:
