@@ -209,20 +209,15 @@ def test_a_wrong_config_changes_nothing_on_the_wire(bench: Bench) -> None:
 
 
 @only_xdp
-def test_a_program_that_was_taken_off_is_put_back(bench: Bench) -> None:
+def test_the_program_follows_the_config_and_returns_if_taken_off(bench: Bench) -> None:
     bench.configure(service())
     bench.start()
     assert set(bench.status()["switches"][0]["interfaces"].values()) == {"native"}
     bench.network.switch.ip(f"link set {OUTSIDE} xdp off")
     wait_until(lambda: is_attached(bench), "the program to return")
-    assert bench.connect().spliced
-
-
-@only_xdp
-def test_a_reload_adds_and_removes_an_interface(bench: Bench) -> None:
-    bench.configure(service())
-    bench.start()
     connection = bench.connect()
+    assert connection.spliced
+
     bench.plug_in("third")
     third = bench.interfaces[3]
     for ports in (3, 2):
