@@ -28,7 +28,6 @@ ROOMY_BACKLOG = 4096
 # The two ends of the management cable, which passes no port of the P4 switch.
 CONTROLLER, AGENT = "192.0.2.249", "192.0.2.250"
 LINK = ("[agents]", {"listen": CONTROLLER})
-running_module = Host.running_module
 
 
 @contextmanager

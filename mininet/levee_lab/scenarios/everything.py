@@ -50,7 +50,7 @@ class Onslaught:
     def arm(self) -> None:
         """Before each `start`."""
         self._waiting = [
-            self._running.enter_context(staging.running_module(self._attacker, *command))
+            self._running.enter_context(self._attacker.running_module(*command))
             for command in (
                 (attacks.__name__, "slow_connections", SLOW_CONNECTIONS),
                 (bots.__name__, bots.Tactic.IGNORE, self._bots, self._bots * REQUESTS_PER_BOT),

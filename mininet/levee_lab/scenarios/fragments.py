@@ -1,8 +1,6 @@
 """Datagrams that are never completed fill the server's reassembly memory."""
 
-from levee_lab import plan
 from levee_lab.agents import attacks, staging
-from levee_lab.network import ROUTER_TO_SERVER
 from levee_lab.scenario import Attack, Scenario, Stage
 
 FRAGMENTS_PER_SECOND = 1800

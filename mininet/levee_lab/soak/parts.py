@@ -53,13 +53,15 @@ class Parts:
                 agent = staging.running_agent(stage.network.server, self._folder / enrolment.CONFIG)
                 stage.agent = self._agent_life.enter_context(agent)
 
-    def measure(self) -> dict[str, int]:
+    def measure(self, in_attack: bool) -> dict[str, int]:
         """By "KIND NAME". What is down has no figure."""
         found = {}
         for name, process in self._processes().items():
             with suppress(psutil.Error):
                 found[f"memory {name}"] = process.memory_info().rss
-                found[f"descriptors {name}"] = process.num_fds()
+                # In an attack they would count the bots' connections of that moment.
+                if not in_attack:
+                    found[f"descriptors {name}"] = process.num_fds()
                 found[f"threads {name}"] = process.num_threads()
         for folder in (self._levee.state_dir, self._folder):
             for file in folder.rglob("*"):

@@ -26,6 +26,7 @@ _SECONDS_A_KILL = 15
 _REST_SHARE = 0.15
 # Relapses have by then raised the gate's patience to its longest.
 _RECOVERY_SECONDS = 660
+_LEAST_SERVED = 0.99
 _TICK_SECONDS = 1
 _SAMPLE_SECONDS = 5
 
@@ -45,7 +46,8 @@ class Soak:
         victims = parts.NAMES * round(killing / _SECONDS_A_KILL / len(parts.NAMES))
         self._kills = sorted((self._dice.uniform(0, killing), name) for name in victims)
         self._samples: list[tuple[float, dict[str, int]]] = []
-        self._outcomes: Counter[str] = Counter()
+        self._with_kills: Counter[str] = Counter()
+        self._without_kills: Counter[str] = Counter()
         self._started = time.monotonic()
 
     def run(self) -> dict[str, Any]:
@@ -61,7 +63,9 @@ class Soak:
         self._record(self._parts.measure_tables())
         peaks = growth.peaks(self._samples, ended)
         blocked = self._levee.count_punished(SCHEDULE.sources())
+        served = self._without_kills["served"] / max(self._without_kills.total(), 1)
         faults = [
+            *([f"only {served:.1%} were served without kills"] if served < _LEAST_SERVED else []),
             *(f"{line.name} was lost: {line.lost}" for line in self._lines if line.lost),
             *(f"{name} keeps growing" for name, each in peaks.items() if each.grows),
             *(f"{name} is not back to normal" for name in self._unsettled()),
@@ -75,7 +79,8 @@ class Soak:
             "kills": self._parts.kills,
             "connections_held": sum(not line.lost for line in self._lines),
             "longest_silence_s": round(max(line.longest_silence for line in self._lines), 1),
-            "requests": self._outcomes,
+            "requests": self._with_kills + self._without_kills,
+            "requests_without_kills": self._without_kills,
             "honest_blocked": blocked,
             "normal_after_s": normal_after,
             "peaks": {name: each._asdict() for name, each in peaks.items()},
@@ -94,21 +99,24 @@ class Soak:
             crowd_from=calm,
         )
         self._onslaught.arm()
+        kills_left = len(self._kills)
         with SCENARIO.audience(self._stage, schedule) as audience:
             self._pass(calm)
             self._note(attack=True)
             self._onslaught.start(_ATTACK_SECONDS)
-            self._pass(_ATTACK_SECONDS)
+            self._pass(_ATTACK_SECONDS, in_attack=True)
             self._onslaught.stop()
             requests = audience.requests()
         outcomes = Counter(request.failure or "served" for request in requests)
-        self._outcomes += outcomes
+        (self._with_kills if len(self._kills) < kills_left else self._without_kills).update(
+            outcomes
+        )
         lost = [line.name for line in self._lines if line.lost]
         failed_at = Counter(round(each.due - calm) for each in requests if each.failure)
         self._note(requests=outcomes, failed_at=failed_at, lost=lost)
         self._record(self._parts.measure_tables())
 
-    def _pass(self, seconds: float) -> None:
+    def _pass(self, seconds: float, in_attack: bool = False) -> None:
         until, sample_at = self._now + seconds, self._now + min(seconds, _SAMPLE_SECONDS) / 2
         while (left := until - self._now) > 0:
             self._parts.revive()
@@ -118,7 +126,7 @@ class Soak:
                 self._parts.kill(name)
             if self._now >= sample_at:
                 sample_at += _SAMPLE_SECONDS
-                self._record(self._parts.measure())
+                self._record(self._parts.measure(in_attack))
                 self._note(unsettled=self._unsettled())
             time.sleep(min(left, _TICK_SECONDS))
 
