@@ -162,7 +162,8 @@ control ReadDetour(in headers_t hdr, inout metadata_t meta, inout detour_t detou
             meta.options.mss = 0xffff;
             if (!detour.steered && flags & ~SYN == ACK) {
                 ResetSender.apply(hdr, meta, Outcome.reset);
-            } else if (!detour.steered) {
+            } else if (!detour.steered || (flags & RST != 0 && meta.state[PHASE] == OPENING)) {
+                // Only a dead gate refuses a SYN, and the client's next try may reach the server.
                 meta.outcome = Outcome.out_of_turn;
             }
         } else if (!meta.from_inside) {

@@ -307,8 +307,11 @@ def test_the_connections_of_a_dead_gate_are_reset(scene):
     scene.check(scene.wired(upload().send), scene.out(reset), counter="cut_off")
 
 
-def test_a_handshake_that_the_gate_never_answered_goes_to_the_server(scene):
+@pytest.mark.parametrize("refused", [False, True])
+def test_a_handshake_that_the_gate_never_answered_goes_to_the_server(scene, refused):
     scene.opens()
+    if refused:
+        scene.check(scene.from_gate(server("RA", 0, X + 1)), counter="out_of_turn")
     scene.at(LEASE)
     scene.check(scene.wired(ACK), scene.out(talks.SERVER_SYN), counter="opened")
     scene.plays(talks.JOIN, upload())
