@@ -11,6 +11,7 @@ from functools import cache
 import typer
 
 from docs.pages import CHECKOUT, Command
+from levee_xdp import pipeline_build
 from operation.test_help import every_command, parse
 
 levee_commands = cache(every_command)
@@ -24,13 +25,15 @@ def check(command: Command) -> None:
     match [word.removeprefix(".venv/bin/") for word in command.words]:
         case ["levee", *arguments]:
             parse(levee_commands(), shlex.join(["levee", *arguments]))
-        case ["python", "-m", module]:
-            importlib.import_module(module)
+        case ["python", "-m", "levee_xdp.pipeline_build", *switches]:
+            assert set(switches) <= set(pipeline_build.NAMES)
         case ["python", "-m", module, *arguments]:
             _program(module).make_context(module, arguments)
         case ["pytest", *arguments]:
             for path in (each for each in arguments if each.startswith("tests")):
                 assert (CHECKOUT / path).exists(), path
+        case ["tcpdump", *_, expression]:
+            subprocess.run(["tcpdump", "-d", expression], capture_output=True, check=True)
         case ["make", *arguments]:
             # The make that runs these tests would pass its own ARGS on.
             environment = {"PATH": os.environ["PATH"]}

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import subprocess
 import tomllib
 from contextlib import suppress
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from docs.pages import CHECKOUT, NAMES, page
 from levee import config_file
 from levee.control_client import NotRunningError, ask
 from levee.state_dir import StateDir
+from levee_lab import own_scenario
 from levee_lab.flood import SynSource
 from levee_lab.waiting import wait_until
 
@@ -29,6 +31,7 @@ class Excuse(NamedTuple):
 LONG = "it takes long"
 NO_CARD = "it needs the vendor's hardware and tools"
 DEMO = "tests/lab/test_commands.py::test_the_flood_takes_the_site_down_and_levee_keeps_it_up"
+LESSON = "tests/lab/test_teaching.py"
 BUILDS = "tests/vendors/test_builds.py::test_the_vendors_compiler_gets_one_file_of_old_p4"
 DRIVERS = (
     "tests/vendors/test_drivers.py"
@@ -38,6 +41,13 @@ NOT_RUN = {
     "make setup": Excuse("it needs the network, and `make test` has just done it"),
     "make test": Excuse("it is what runs this test"),
     "make demo": Excuse(LONG, DEMO),
+    "tcpdump": Excuse("it reads the demo's captures", DEMO),
+    "levee lab run syn-flood": Excuse(LONG, DEMO),
+    "levee lab run": Excuse(
+        LONG, f"{LESSON}::test_the_scenario_takes_the_site_down_and_levee_keeps_it_up"
+    ),
+    "levee lab compare": Excuse(LONG, f"{LESSON}::test_the_comparison_tells_the_defences_apart"),
+    "levee lab shell": Excuse(LONG, f"{LESSON}::test_the_prompt_answers_as_shown"),
     "make bench": Excuse("it needs an idle machine"),
     "make pipeline": Excuse(
         "it needs p4c",
@@ -47,7 +57,7 @@ NOT_RUN = {
     "make nfp": Excuse(NO_CARD, BUILDS),
     ".venv/bin/python -m levee_nfp": Excuse(NO_CARD, DRIVERS),
     ".venv/bin/python -m levee_netfpga": Excuse(NO_CARD, DRIVERS),
-    ".venv/bin/python -m levee_lab.agents.overload": Excuse("it needs an idle machine for minutes"),
+    ".venv/bin/python -m levee_lab.bench.overload": Excuse("it needs an idle machine for minutes"),
 }
 # No systemd runs on the machine, so the unit is enabled but not started.
 STAND_INS = {"systemctl enable --now levee": "systemctl --root=/ enable levee"}
@@ -59,6 +69,8 @@ WHILE_RUNNING = {
     "docs/defences/agent.md",
     "docs/defences/lists.md",
 }
+# Their TOML is that of scenario files.
+OF_THE_LAB = {"docs/lab.md", "docs/teaching.md"}
 ALONE = ".venv/bin/python -m levee_xdp"
 MEASURING = ("levee top", "levee events")
 CHECKERS = {
@@ -169,11 +181,17 @@ def test_the_commands_that_cannot_run_here_are_accepted(monkeypatch):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_other_blocks_are_valid(name, tmp_path):
     for block in page(name).blocks:
-        if block.language == "toml":
+        if block.language == "toml" and name in OF_THE_LAB:
+            (tmp_path / "scenario.toml").write_text(block.text)
+            own_scenario.load(tmp_path / "scenario.toml")
+        elif block.language == "toml":
             switch = '[switch]\noutside = "wan0"\ninside = "lan0"\n'
             whole = block.text + ("" if "switch" in tomllib.loads(block.text) else switch)
             (tmp_path / "levee.toml").write_text(whole)
             config_file.load(tmp_path / "levee.toml")
+        elif block.language == "diff":
+            check = ["git", "apply", "--check"]
+            subprocess.run(check, input=block.text, text=True, cwd=CHECKOUT, check=True)
         elif block.language == "python":
             compile(block.text, name, "exec")
         else:
