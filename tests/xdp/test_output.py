@@ -195,6 +195,24 @@ def test_a_veth_peer_in_another_namespace_is_set_up_too(wires: Wires, tmp_path: 
         assert shell(features) == before
 
 
+def test_a_port_moves_between_a_device_and_the_one_above_it(
+    wires: Wires, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    bench = Bench(wires, tmp_path)
+    wires.add(1, native=False)
+    for name, mode in (("v1", "native"), ("p1", "generic"), ("v1", "native")):
+        bench.attachment.attach(bench.program, {1: name})
+        assert bench.modes() == {name: mode}
+
+    def refuse(*_: object) -> None:
+        raise OSError("refused")
+
+    monkeypatch.setattr(Attachment, "_attach_generic", refuse)
+    with pytest.raises(SwitchError, match="cannot attach to p1: refused"):
+        bench.attach(1)
+    assert bench.modes() == {"v1": "native"}
+
+
 def test_another_owners_program_is_left_alone(wires: Wires, tmp_path: Path) -> None:
     wires.add(1)
     wires.add(2)

@@ -48,10 +48,14 @@ class Attachment:
         names = list(ports.values())
         self.check(names)
         running, wired = self.running(names), (program.wiring.ifindexes, program.wiring.host_port)
+        leaving = {_index(name): own for name, own in running.items() if name not in names}
         try:
             host_programs = {} if host_port is None else program.host_programs()
             allow_native = [self._interfaces.prepare(name, bool(host_programs)) for name in names]
             ifindexes = {port: _index(name) for port, name in ports.items()}
+            # First, since the kernel changes no device's program while one above it has its own.
+            for ifindex in leaving:
+                self._detach(ifindex)
             program.wiring.connect(ifindexes, host_port)
             _attach_host_side(host_programs, list(ifindexes.values()))
             # Generic ports stay so, because a change of mode leaves a gap.
@@ -61,6 +65,8 @@ class Attachment:
         except (OSError, SwitchError) as error:
             self.release([name for name in self._interfaces.names if name not in running])
             program.wiring.connect(*wired)
+            for ifindex, own in leaving.items():
+                libbpf.attach(ifindex, *own)
             raise SwitchError(f"cannot attach to {', '.join(names)}: {error}") from error
         self.release([name for name in self._interfaces.names if name not in names])
 
