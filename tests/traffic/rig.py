@@ -13,6 +13,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from levee.control_client import ask
+from levee.state_dir import StateDir
 from levee_lab import plan
 from levee_lab.flood import Flood, SynSource
 from levee_lab.host import Host
@@ -60,9 +62,9 @@ class Rig:
         return port
 
     def reload(self) -> None:
+        """As `levee reload` does, without the cost of starting a process."""
         self.levee.configure(self.tables)
-        result = self.levee.command("reload")
-        assert result.returncode == 0, result.stderr
+        ask(StateDir(self.levee.state_dir), "reload")
 
     def service(self, version: int = 4, mode: str = "always", **settings: object) -> "Service":
         """A listening service that no packet has touched."""

@@ -6,6 +6,7 @@ import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from levee_lab.host import Host
@@ -72,11 +73,11 @@ def statistic(host: Host, name: str) -> int:
 
 
 def receive(end: socket.socket, size: int) -> bytes:
-    data = bytearray()
-    while len(data) < size:
-        chunk = end.recv(min(size - len(data), 1 << 20))
-        assert chunk, f"the stream ended after {len(data)} of {size} bytes"
-        data += chunk
+    data, received = memoryview(bytearray(size)), 0
+    while received < size:
+        count = end.recv_into(data[received:])
+        assert count, f"the stream ended after {received} of {size} bytes"
+        received += count
     return bytes(data)
 
 
@@ -119,7 +120,7 @@ class Connection:
 
     def exchange(self, size: int = 20_000) -> float:
         """Sends `size` bytes each way at once and checks every one. Returns the seconds taken."""
-        upload, download = (random.Random(seed).randbytes(size) for seed in (1, 2))
+        upload, download = _payloads(size)
         start = time.monotonic()
         with ThreadPoolExecutor(4) as pool:
             uploaded = pool.submit(receive, self.server, size)
@@ -143,6 +144,11 @@ class Connection:
         self.server.close()
         assert self.client.recv(1) == b""
         self.client.close()
+
+
+@lru_cache(maxsize=8)
+def _payloads(size: int) -> list[bytes]:
+    return [random.Random(seed).randbytes(size) for seed in (1, 2)]
 
 
 def _send(end: socket.socket, data: bytes) -> None:

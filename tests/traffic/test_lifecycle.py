@@ -97,7 +97,8 @@ def test_connections_outlive_reloads(rig: Rig) -> None:
     with busy(spliced_connection(changed), spliced_connection(removed)):
         tables[changed.port]["strategy"] = "auth-wrong"
         rig.tables.remove(tables[removed.port])
-        rig.reload()
+        rig.levee.configure(rig.tables)
+        assert rig.levee.command("reload").returncode == 0
         assert changed.status()["strategy"] == "auth-wrong"
         assert not removed.connect().spliced
 
