@@ -11,12 +11,9 @@ from heapq import nlargest
 from itertools import islice
 from typing import Any
 
-from levee.addresses import packing, prefixes
+from levee.addresses import prefixes
 from levee.defence import Post
-from levee.p4runtime import hits
-from levee.p4runtime.pipeline import DELETE
 from levee.p4runtime.session import LinkError
-from levee.sanctions.book import subject_of
 from levee.sanctions.record import BAN, Key
 from levee.store.ledger import LedgerError
 from levee.switch import list_sync
@@ -71,13 +68,11 @@ class Talkers:
         if not (turn := list(islice(self._turns, _IN_TURN))):
             self._turns = iter(list(held))
             turn = list(islice(self._turns, _IN_TURN))
-        subjects = {
-            key: subject_of(key) for key in (*followed, *turn) if key.prefix and key in held
-        }
-        if not subjects:
+        keys = [key for key in {*followed, *turn} if key.prefix and key in held]
+        if not keys:
             return {}
-        counts = await self._post.arbiter.hits(subjects.values())
-        return {key: counts[subject] for key, subject in subjects.items()}
+        counts = await self._post.arbiter.hits_by_key(keys)
+        return {key: counts[key] for key in keys}
 
     async def _count_listed(self, followed: Collection[Key]) -> dict[Key, int]:
         counts: Counter[Key] = Counter()
@@ -86,13 +81,9 @@ class Talkers:
             self._listed_after[table] = turn[-1] if len(turn) == _IN_TURN else b""
             leading = [key.prefix for key in followed if key.kind == _LISTED]
             packed = [*{*turn, *await self._post.lists.live(table, leading)}]
-            width = packing.address_bytes(table)
             for link in self._post.links() if packed else ():
-                named = list_sync.encode(link.session.schema, DELETE, table, packed).updates
-                async for some in hits.read(link.session, table, named):
-                    for (address, length), packets in some:
-                        prefix = address.to_bytes(width) + bytes([length])
-                        counts[Key(prefix, "", _LISTED, 0)] += packets
+                async for some in list_sync.read_hits(link.session, table, packed):
+                    counts.update({Key(prefix, "", _LISTED, 0): n for prefix, n in some.items()})
         return dict(counts)
 
 
