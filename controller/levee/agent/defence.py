@@ -14,10 +14,10 @@ from levee.agent.cost_log import CostLog, Row
 from levee.agent.costs import by_layer
 from levee.agent.credentials import Member, Roll
 from levee.agent.messages import Answer, CostReport, Health, Policy, Update, Welcome
+from levee.control_server import Tell
 from levee.defence import Defence, Finding, Post, Report
 from levee.errors import LeveeError
 from levee.intents import Ban, Impose
-from levee.stopping import Tell
 
 NAME = "agent"
 

@@ -11,6 +11,7 @@ from levee import procfs
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGESIZE")
 _SEARCH_SECONDS = 10
+_FEW_SOCKETS = 32
 # It holds the listeners of socket-activated services, and all else descends from it.
 _INIT = b"systemd\n"
 
@@ -86,8 +87,11 @@ def _is_at_rest(process: Process, old: Process) -> bool:
 
 
 def _descriptors(pid: int, known: Mapping[int, int], accepted: Set[int]) -> dict[int, int]:
-    """Links are dear to read, so a descriptor is taken to stay with a connection that lasts."""
-    found = {}
+    """Links are dear to read. Of many, each is taken to stay with its connection while that lasts.
+
+    A process with few may be one that hands its connections on, and uses their numbers again.
+    """
+    found, known = {}, known if len(known) > _FEW_SOCKETS else {}
     for number in procfs.numbered(f"/proc/{pid}/fd"):
         if (inode := known.get(number, 0)) in accepted:
             found[number] = inode

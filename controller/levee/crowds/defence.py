@@ -5,6 +5,7 @@ import logging
 import time
 from typing import Any
 
+from levee.control_server import Tell
 from levee.crowds.findings import finding
 from levee.crowds.hot_spots import HotSpots
 from levee.crowds.loop import ControlLoop
@@ -16,7 +17,6 @@ from levee.crowds.server import Server
 from levee.defence import Defence, Link, Post, Report
 from levee.errors import LeveeError
 from levee.outposts import Outposts
-from levee.stopping import Tell
 from levee.tasks import race
 
 _SAVE_SECONDS = 15

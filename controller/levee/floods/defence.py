@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from levee.control_server import Tell
 from levee.defence import Defence, Post, Report
 from levee.errors import LeveeError
 from levee.floods.channels import CHANNELS
@@ -18,7 +19,6 @@ from levee.floods.tallies import Tallies
 from levee.intents import Intent, Lift
 from levee.outposts import Outposts
 from levee.p4runtime.session import LinkError
-from levee.stopping import Tell
 from levee.tasks import race
 
 NAME = "floods"
