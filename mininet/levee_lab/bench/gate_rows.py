@@ -1,24 +1,20 @@
 """The gate's rows. They run its engine on the loopback of a sealed host, with no switch."""
 
 import os
-import re
-import shutil
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
 
 from levee.gate import haproxy_config, processes
 from levee.gate.filters import SATURATED, CountingFilter
-from levee_lab import website, yard
+from levee_lab import yard
+from levee_lab.bench import gate_load
 from levee_lab.bench.results import (
-    NotMeasurableError,
     Result,
     WrongOutcomeError,
     at_least,
@@ -32,26 +28,11 @@ from levee_lab.waiting import wait_until
 
 _BARE_ADDRESS = "192.0.2.11"
 _PASSES = 1000
-_CONNECTIONS = 32
 _BOTS = 100_000
 _ADDRESSES = 1_000_000
 _WARM_UP_ADDRESSES = 100_000
 _LONGEST_RUN_SECONDS = 120
-# A thousand passes share the load, which is more than one of them may send by default.
-_UNLIMITED = {"pass_requests": 10**9, "pass_rate": 10**6}
 
-_IN_TURN = """
-local requests, turn = {}, 0
-function init(cookies)
-  for _, cookie in ipairs(cookies) do
-    requests[#requests + 1] = wrk.format(nil, nil, {Cookie = cookie})
-  end
-end
-function request()
-  turn = turn % #requests + 1
-  return requests[turn]
-end
-"""
 _EACH_FROM_ITS_OWN = """
 local turn
 function init(arguments) turn = tonumber(arguments[1]) end
@@ -61,41 +42,29 @@ function request()
   return wrk.format(nil, nil, {["X-Forwarded-For"] = address})
 end
 """
-_NGINX = website.CONFIG.replace(f"{website.PORT} backlog", f"{yard.SERVER_PORTS[80]} backlog")
-
-
-@dataclass(frozen=True)
-class _Run:
-    requests: int
-    refused: int
-    per_second: float
 
 
 def speed(sites: Sites) -> Iterator[Result]:
     with ExitStack() as stack:
-        host, gate = _gate(sites, stack, _UNLIMITED)
+        host, gate = gate_load.engine(sites, stack, gate_load.UNLIMITED)
         # The engine gets a core to itself, so that it is what limits the rate.
         own_core, *others = sorted(os.sched_getaffinity(0), reverse=True)
         for pid in (gate.engine.haproxy.pid, _bare_engine(sites, stack, host)):
             for thread in psutil.Process(pid).threads():
                 os.sched_setaffinity(thread.id, [own_core])
-        os.sched_setaffinity(_server(sites, stack, host), others or [own_core])
-        site = gate.sites[0]
-        name = site.cookie(secure=False)
-        passes = [f"{name}={site.passes.issue(time.time() + 600)}" for _ in range(_PASSES)]
-        script = _script(sites, _IN_TURN)
+        os.sched_setaffinity(gate_load.server(sites, stack, host), others or [own_core])
+        passes = gate_load.cookies(gate, _PASSES)
+        holding, lacking = (gate_load.in_turn(sites, each) for each in (passes, ["Cookie: a=b"]))
 
-        def rate(address: str, cookies: list[str], *, refused: bool = False) -> float:
-            run = _wrk(host, script, address, cookies, others or [own_core])
-            if run.refused != (run.requests if refused else 0):
-                raise WrongOutcomeError(f"{run.refused} of {run.requests} requests were refused")
-            return run.per_second
+        def rate(address: str, script: Path, *, refused: bool = False) -> float:
+            run = gate_load.wrk(host, script, f"http://{address}/", cores=others or [own_core])
+            return run.checked(refused=refused).per_second
 
         bare, holders, challenges = [], [], []
         for _ in range(sites.settings.rounds(7)):
-            bare.append(rate(_BARE_ADDRESS, passes))
-            holders.append(rate(yard.ADDRESS, passes))
-            challenges.append(rate(yard.ADDRESS, ["other=cookie"], refused=True))
+            bare.append(rate(_BARE_ADDRESS, holding))
+            holders.append(rate(yard.ADDRESS, holding))
+            challenges.append(rate(yard.ADDRESS, lacking, refused=True))
     detail = f"{typical(holders)} a second; bare HAProxy {typical(bare)}"
     yield Result("Pass holders", ratios(holders, bare), "of the bare engine", at_least(0.7), detail)
     detail = f"{typical(challenges)} a second"
@@ -107,8 +76,8 @@ def speed(sites: Sites) -> Iterator[Result]:
 def memory(sites: Sites) -> Iterator[Result]:
     """The addresses are those that a trusted proxy forwards, so that no packet needs forging."""
     with ExitStack() as stack:
-        host, gate = _gate(sites, stack, {"proxies": "192.0.2.0/24"})
-        script, cores = _script(sites, _EACH_FROM_ITS_OWN), sorted(os.sched_getaffinity(0))
+        host, gate = gate_load.engine(sites, stack, {"proxies": "192.0.2.0/24"})
+        script, url = gate_load.script(sites, _EACH_FROM_ITS_OWN), f"http://{yard.ADDRESS}/"
         watched = [psutil.Process(p.pid) for p in (gate.engine.haproxy, gate.engine.clerk)]
         sent, deadline = 0, time.monotonic() + _LONGEST_RUN_SECONDS
 
@@ -117,8 +86,8 @@ def memory(sites: Sites) -> Iterator[Result]:
             while gate.tallies[0].challenges < challenges:
                 if time.monotonic() > deadline:
                     raise WrongOutcomeError(f"only {gate.tallies[0].challenges} were challenged")
-                sent += _wrk(host, script, yard.ADDRESS, [str(sent)], cores).requests
-                sent += 2 * _CONNECTIONS  # Those that were under way when it stopped.
+                sent += gate_load.wrk(host, script, url, str(sent)).requests
+                sent += 2 * gate_load.CONNECTIONS  # Those that were under way when it stopped.
             return float(sum(process.memory_info().rss for process in watched)) / 1e6
 
         before = megabytes_after(_WARM_UP_ADDRESSES)
@@ -138,22 +107,6 @@ def false_bans(sites: Sites) -> Iterator[Result]:
             raise WrongOutcomeError("not every bot is saturated")
         shares.append(100 * sum(counters.add(sources[_BOTS:], [1] * _ADDRESSES)) / _ADDRESSES)
     yield Result(f"False bans among {_BOTS:,} bots", shares, "%", at_most(0.1))
-
-
-def _gate(sites: Sites, stack: ExitStack, options: Mapping[str, Any]) -> tuple[Host, yard.Yard]:
-    host, folder = stack.enter_context(yard.sealed_host()), sites.folder()
-    return host, stack.enter_context(yard.Yard(host, folder, yard.web_service(options, folder)))
-
-
-def _server(sites: Sites, stack: ExitStack, host: Host) -> int:
-    """nginx, answering from memory, so that it keeps up with the engine."""
-    folder = sites.folder()
-    instant = "keepalive_requests 1000000000; return 200 'The site is up.';"
-    (folder / "nginx.conf").write_text(_NGINX.replace("root html;", instant))
-    command = ("nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr")
-    nginx = stack.enter_context(host.running(*command))
-    wait_until((folder / "nginx.pid").exists, "nginx")
-    return nginx.pid
 
 
 def _bare_engine(sites: Sites, stack: ExitStack, host: Host) -> int:
@@ -176,27 +129,3 @@ def _bare_engine(sites: Sites, stack: ExitStack, host: Host) -> int:
     haproxy = stack.enter_context(host.running(*command, pass_fds=shared))
     wait_until(lambda: host.run("ss", "-Hlnt", "src", _BARE_ADDRESS), "the bare engine")
     return haproxy.pid
-
-
-def _script(sites: Sites, source: str) -> Path:
-    if not shutil.which("wrk"):
-        raise NotMeasurableError("wrk is missing: apt-get install --no-install-recommends wrk")
-    script = sites.folder() / "requests.lua"
-    script.write_text(source)
-    return script
-
-
-def _wrk(host: Host, script: Path, address: str, arguments: list[str], cores: list[int]) -> _Run:
-    output = host.run(
-        *("taskset", "--cpu-list", ",".join(map(str, cores))),
-        *("wrk", "-t1", f"-c{_CONNECTIONS}", "-d1s", "-s", script, f"http://{address}/"),
-        *("--", *arguments),
-    )
-    if "Socket errors" in output:
-        raise WrongOutcomeError(f"connections failed:\n{output}")
-
-    def figure(pattern: str) -> float:
-        return float(found[1]) if (found := re.search(pattern, output)) else 0
-
-    requests, refused = figure(r"(\d+) requests in"), figure(r"3xx responses: (\d+)")
-    return _Run(int(requests), int(refused), figure(r"Requests/sec: +([\d.]+)"))
