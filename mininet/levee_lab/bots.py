@@ -4,6 +4,7 @@ It runs on the attacker host, and ends at its time or when its input closes.
 """
 
 import json
+import os
 import re
 import select
 import socket
@@ -69,6 +70,11 @@ class _Line:
     heard: bytes = b""
 
 
+def _take_only_spare_cpu() -> None:
+    """Real bots solve on their own machines, and not on the cores of the site and its visitors."""
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
 class _Botnet:
     def __init__(self, tactic: Tactic, size: int) -> None:
         self.record = Record()
@@ -78,7 +84,7 @@ class _Botnet:
         self._connecting: deque[tuple[float, _Line]] = deque()
         self._asking: deque[tuple[float, _Line]] = deque()
         self._poll = select.epoll()
-        self._solver = ProcessPoolExecutor(1, get_context("spawn"))
+        self._solver = ProcessPoolExecutor(1, get_context("spawn"), _take_only_spare_cpu)
         self._now = 0.0
 
     def attack(self, rate: int, seconds: float) -> None:

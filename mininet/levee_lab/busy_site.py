@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 
 from levee_lab import website
-from levee_lab.errors import LabError
 from levee_lab.host import Host
 from levee_lab.linux import raise_file_limit
 
@@ -18,10 +17,7 @@ CPU_SECONDS = 0.002
 
 @contextmanager
 def serving(server: Host, cpu_seconds: float = CPU_SECONDS) -> Iterator[None]:
-    with server.running(sys.executable, "-P", "-m", __name__, cpu_seconds) as process:
-        assert process.stdout is not None
-        if not process.stdout.readline():
-            raise LabError(f"the site did not start:\n{process.communicate()[1]}")
+    with server.running_module(__name__, cpu_seconds):
         yield
 
 

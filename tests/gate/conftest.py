@@ -10,6 +10,8 @@ from levee_lab import yard
 @pytest.fixture(scope="module")
 def host():
     with yard.sealed_host() as host:
+        # So that a client that reads nothing stalls after some replies, and not after thousands.
+        host.sysctl({"ipv4.tcp_wmem": "4096 16384 65536"})
         yield host
 
 

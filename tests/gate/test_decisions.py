@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from levee.gate import pages, site, tokens, users
 from levee.gate.desk import Desk, credentials, source_of
 from levee.gate.engine import Lane, Traffic
-from levee.gate.filters import SATURATED, CountingFilter
+from levee.gate.filters import SATURATED, CountingFilter, Deadlines
 from levee.gate.holders import VOUCH_SECONDS, Holders
 from levee.gate.judge import SLOT_SECONDS, Judge
 from levee.gate.knocks import Knocks
@@ -168,7 +168,7 @@ def test_any_authorization_header_is_read_without_a_fault(text):
 class Window:
     def __init__(self, **options):
         service = yard.web_service({"difficulty": 8} | options, Path("/"))
-        self.desk = Desk(site.load(service, b"secret"))
+        self.desk = Desk(site.load(service, b"secret"), Deadlines())
 
     def hand_in(self, after, proof=None, source=VISITOR):
         challenge = self.desk.site.challenges.issue(NOW + tokens.CHALLENGE_SECONDS)
@@ -296,6 +296,14 @@ def test_the_pacer_keeps_a_swamped_server_busy_but_responsive(long_lived, cost):
         lane = Lane(forwarded, pacer.pace.main, queued=999)
         pacer.step(Traffic(0, lane), Load(average, cost, 0.1, 0.2))
     assert 0 < min(loads[-30:]) <= max(loads[-30:]) < 0.2
+
+
+@pytest.mark.parametrize(("seconds", "steps"), [(0.01, 0), (0.02, 60)])
+def test_a_narrow_lane_that_could_not_widen_counts_as_jammed_for_a_while(seconds, steps):
+    pacer, load = Pacer(), Load(seconds, 0.01, 0.07, 0.14)
+    queues = [100, 101, *[0] * 100]
+    jammed = [pacer.step(Traffic(narrow=Lane(queued=n)), load).jammed for n in queues]
+    assert (jammed[0], sum(jammed)) == (False, steps)
 
 
 @given(st.integers(0, 100), st.integers(1, 32))

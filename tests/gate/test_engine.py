@@ -132,9 +132,10 @@ def test_no_upgrade_to_http_2_is_passed_on(origin):
 
 @pytest.mark.parametrize("tactic", ["slow body", "long body", "reads nothing"])
 def test_stalled_answers_hold_up_no_other(gate, tactic):
-    asked = request("/.levee/answer") * 3000
+    asked = request("/.levee/answer") * 300
     if size := {"slow body": 100, "long body": 20_000}.get(tactic):
         asked = request("/.levee/answer", "Content-Length: 100000", method="POST") + b"x" * size
+    before = gate.call(gate.engine.traffic())[0].requests
     with ExitStack() as stack:
         for _ in range(8):
             line = stack.enter_context(connect("198.51.100.99"))
@@ -148,6 +149,7 @@ def test_stalled_answers_hold_up_no_other(gate, tactic):
             return counts[-2:] == [counts[-1]] * 2
 
         wait_until(stalled, "them to stall", 60)
+        assert counts[-1] - before < 8 * 300
         with Visitor() as visitor:
             assert visitor.get(browser.solved(*visitor.puzzle()), timeout=5).status_code == 303
 
@@ -435,6 +437,9 @@ def test_a_full_narrow_lane_refuses_the_hasty_and_holds_up_no_other_visitor(gate
         assert use(calm, 1) + use(calm, 100, "Accept: image/*") == [200] * 101
         origin.release.set()
         wait_until(lambda: len(origin.seen) == 203, "the lane to be served")
+        gate.call(gate.engine.pace(0, Pace(strained=True, jammed=True)))
+        assert use(f"Cookie: {minted(gate)}", 9) == [200] * 7 + [429] * 2, "nor may it fill again"
+        assert use(waited(), 3) == [200] * 3
 
 
 def test_a_crowd_that_cannot_answer_gets_the_room_that_is_left(gate, origin, monkeypatch):

@@ -4,8 +4,6 @@ import json
 import os
 import signal
 import ssl
-import subprocess
-import sys
 from contextlib import contextmanager, suppress
 
 import httpx
@@ -36,7 +34,10 @@ class Live:
         self.network, self.origin, self.levee = network, origin, levee
 
     def reload(self, services):
+        before = self.levee.config.read_text()
         self.levee.configure(services)
+        if self.levee.config.read_text() == before:
+            return
         result = self.levee.command("reload")
         assert result.returncode == 0, result.stderr
         wait_until(lambda: self.levee.status()["protected"], "the gate to start", PATIENCE)
@@ -92,19 +93,13 @@ def test_a_tls_port_without_a_certificate_is_left_alone(live):
     assert "HAProxy" not in live.levee.log.read_text()
 
 
-def replace(live, process):
-    """Kills one, and returns the processes once it has a successor."""
-    old = live.processes()[process]
-    os.kill(old, signal.SIGKILL)
-    wait_until(lambda: live.processes().get(process, old) != old, "a successor", PATIENCE)
-    return live.processes()
-
-
 def test_a_dead_haproxy_is_replaced_alone_and_one_that_keeps_dying_lets_traffic_by(live):
-    cookie, clerk = live.earn(), live.processes()["clerk"]
+    cookie, before = live.earn(), live.processes()
     with Visitor() as visitor:
         answer = browser.solved(*visitor.puzzle())
-    assert replace(live, "haproxy")["clerk"] == clerk
+    os.kill(before["haproxy"], signal.SIGKILL)
+    wait_until(lambda: live.processes() != before, "a successor", PATIENCE)
+    assert live.processes()["clerk"] == before["clerk"]
     live.challenges()
     with Visitor() as visitor:
         assert visitor.get(answer).status_code == 303
@@ -123,13 +118,19 @@ def test_a_dead_haproxy_is_replaced_alone_and_one_that_keeps_dying_lets_traffic_
     assert live.get(cookie) == 200
 
 
-def test_a_dead_clerk_cuts_no_connection_and_lets_no_bot_by(live):
-    with talking(live):
-        os.kill(live.processes()["clerk"], signal.SIGKILL)
+def test_a_dead_clerk_is_replaced_alone_and_each_solution_still_counts_once(live):
+    live.challenges()
+    before = live.processes()
+    with Visitor() as visitor:
+        spent, fresh = (browser.solved(*visitor.puzzle()) for _ in range(2))
+        assert visitor.get(spent).status_code == 303
+        os.kill(before["clerk"], signal.SIGKILL)
         wait_until(lambda: "clerk does not answer" in live.levee.log.read_text(), "it", PATIENCE)
         assert live.get() == 503
+        assert [visitor.get(answer).status_code for answer in (fresh, spent)] == [303, 503]
+    wait_until(lambda: live.processes()["clerk"] != before["clerk"], "its successor", PATIENCE)
+    assert live.processes()["haproxy"] == before["haproxy"]
     assert any("because the clerk" in text for text in live.levee.status()["warnings"])
-    assert live.get(live.earn()) == 200
 
 
 def test_passes_outlive_a_reload_and_the_controller_but_its_processes_do_not(live):
@@ -204,9 +205,8 @@ def test_bots_are_banned_in_the_switch_and_rehabilitated_but_no_proxy_is(live):
     live.reload(web(proxies=proxy))
     cookie = live.earn()
     attacker = live.network.attacker
-    attacker.nft("delete table netdev forged")
-    command = (sys.executable, "-m", bots.__name__, "keep-alive", count, 10 * count)
-    with attacker.running(*command, stdin=subprocess.PIPE) as botnet:
+    live.network.let_bots_hear(count)
+    with attacker.running_module(bots.__name__, "keep-alive", count, 10 * count) as botnet:
         print(PATIENCE, file=botnet.stdin, flush=True)
         wait_until(lambda: live.gate()["banned"] == count - 1, "the bans", PATIENCE)
         why = live.levee.command("why", bot, "--json").stdout

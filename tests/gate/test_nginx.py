@@ -101,13 +101,7 @@ def test_nginx_challenges_and_admits(start):
     assert status() == 200, "without its gate the site is open"
 
 
-def test_only_the_servers_may_ask(start):
-    stranger = Visitor(site="http://127.0.0.1:9180")
-    with start(), stranger, pytest.raises(httpx.TransportError):
-        stranger.get("/", headers={"x-real-ip": MONITOR})
-
-
-def test_digest_works_behind_nginx(start, folder):
+def test_digest_works_behind_nginx_and_only_the_servers_may_ask(start, folder):
     registered = users.Users()
     registered.set_password("ada", "sesame")
     users.write(folder / "users", registered)
@@ -115,3 +109,5 @@ def test_digest_works_behind_nginx(start, folder):
         signed = visitor.post("/a?b", auth=httpx.DigestAuth("ada", "sesame"), content=b"c")
         assert (signed.status_code, signed.headers["location"]) == (307, "/a?b")
         assert visitor.post("/a?b", content=b"c").text == "POST"
+        with Visitor(site="http://127.0.0.1:9180") as stranger, pytest.raises(httpx.TransportError):
+            stranger.get("/", headers={"x-real-ip": MONITOR})

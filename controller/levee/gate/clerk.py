@@ -24,6 +24,7 @@ from aiohttp.http import HttpProcessingError
 from levee.gate import pages
 from levee.gate.desk import Desk, credentials, source_of
 from levee.gate.events import CLERK_HEADER, NOBODY, PIPE_BYTES, Event, Tally
+from levee.gate.filters import Deadlines
 from levee.gate.judge import SLOT_SECONDS
 from levee.gate.methods.interface import Answer
 from levee.tasks import race
@@ -122,8 +123,9 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 
 def main() -> None:
-    sites, listener, events = pickle.load(sys.stdin.buffer)
-    desks = [Desk(site) for site in sites]
+    sites, listener, events, file = pickle.load(sys.stdin.buffer)
+    spent = Deadlines(file)
+    desks = [Desk(site, spent) for site in sites]
     for desk in desks:
         desk.method.picture("")  # Loads fonts and codecs, which only root may be able to read.
     os.set_blocking(events, False)

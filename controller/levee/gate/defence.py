@@ -10,7 +10,8 @@ from dataclasses import replace
 from ipaddress import ip_network
 from typing import Any
 
-from levee.defence import Defence, Post, Report
+from levee.control_server import Tell
+from levee.defence import STARTING, Defence, Post, Report
 from levee.errors import LeveeError
 from levee.gate import site
 from levee.gate.blacklist import NAME
@@ -21,7 +22,6 @@ from levee.gate.probes import Watch
 from levee.gate.sentry import Sentry
 from levee.gate.shifts import Shifts
 from levee.gate.site import PROBE_HEADER, Site
-from levee.stopping import Tell
 from levee.tasks import race
 
 # A change of mode waits at most this long for the switch to hear of it.
@@ -32,6 +32,7 @@ _RELAPSE_SECONDS = 10
 _RESTART_SECONDS = 1
 _LONGEST_RESTART_SECONDS = 30
 _FILE_SECONDS = 2
+_NEW_CONNECTIONS = ("syn_passed", "opened")
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Gatekeeper:
         self._settled = asyncio.Event()
         self._sentries: Sequence[Sentry] = ()
         self._watch: Watch | None = None
-        self._problem: str | None = "is starting"
+        self._problem: str | None = STARTING
         self._last_failure: str | None = None
         self._failed_at: dict[type[LeveeError], float] = {}
         self._file_trouble: str | None = None
@@ -146,20 +147,10 @@ class Gatekeeper:
                 self._outdated.set()
                 raise
 
-        async def listen() -> None:
-            """Without its clerk, HAProxy still serves pass holders and holds the bots off."""
-            try:
-                await self._listen(running)
-            except ClerkError as error:
-                self._excuse(error)
-                self._outdated.set()
-                await asyncio.Future()
-
         try:
             await start()
             while True:
-                self._problem = None
-                self._processes = {"haproxy": running.haproxy.pid, "clerk": running.clerk.pid}
+                self._note_well(running)
                 for sentry, each in zip(self._sentries, running.sites, strict=True):
                     sentry.begin_anew(each)
                 if not self._outdated.is_set():
@@ -169,7 +160,7 @@ class Gatekeeper:
                         hand_over(),
                         running.outlive_haproxy(),
                         self._steer(running, detour),
-                        listen(),
+                        self._keep_listening(running, detour),
                     )
                 except HaproxyError as error:
                     self._excuse(error)
@@ -180,6 +171,10 @@ class Gatekeeper:
         finally:
             self._post.handover.suspected.clear()
             await detour.steer({})
+
+    def _note_well(self, running: Engine) -> None:
+        self._problem = None
+        self._processes = {"haproxy": running.haproxy.pid, "clerk": running.clerk.pid}
 
     def _excuse(self, error: LeveeError) -> None:
         """Raises it, unless it is the first of its kind for a while."""
@@ -192,10 +187,12 @@ class Gatekeeper:
 
     async def _steer(self, running: Engine, detour: Detour) -> None:
         """Each renewal has HAProxy answer first, so one that hangs loses its lease."""
+        modes = [False] * len(self._sentries)
         while True:
-            modes = [sentry.guards for sentry in self._sentries]
+            before, modes = modes, [sentry.guards for sentry in self._sentries]
             for number, sentry in enumerate(self._sentries):
-                await running.guard(number, modes[number], lenient=sentry.is_lenient)
+                if modes[number] or before[number]:
+                    await running.guard(number, modes[number], lenient=sentry.is_lenient)
             await detour.steer({s: g for each in self._sentries for s, g in each.orders().items()})
             for _ in range(_RENEWAL_GLANCES):
                 await asyncio.sleep(_GLANCE_SECONDS)
@@ -204,12 +201,24 @@ class Gatekeeper:
                 if modes != [sentry.guards for sentry in self._sentries]:
                     break
 
-    async def _listen(self, running: Engine) -> None:
+    async def _keep_listening(self, running: Engine, detour: Detour) -> None:
+        while True:
+            try:
+                await self._listen(running, detour)
+            except ClerkError as error:
+                self._excuse(error)
+                await running.renew_clerk()
+                await running.forget_passes()
+                self._note_well(running)
+
+    async def _listen(self, running: Engine, detour: Detour) -> None:
         while True:
             tallies, traffic = await running.tallies(), await running.traffic()
+            connections = await detour.count(detour.ways, _NEW_CONNECTIONS)
             for number, sentry in enumerate(self._sentries):
+                counted = connections.get(running.sites[number].service.name)
                 await sentry.hear(tallies[number])
-                await sentry.review(running, number, traffic[number])
+                await sentry.review(running, number, traffic[number], counted)
 
     async def _watch_files(self) -> None:
         stamps = None

@@ -33,12 +33,12 @@ def credentials(authorization: str) -> dict[str, str]:
 
 
 class Desk:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, spent: Deadlines) -> None:
         self.site = site
         self.method = methods.make(site)
         self.judge = Judge(site.gate.ban_rate)
         self.passes = 0
-        self._spent = Deadlines(1 << 22)
+        self._spent = spent
         self._waited = Deadlines()
 
     def answer(self, answer: Answer, now: float, *, secure: bool, network: str) -> Reply:

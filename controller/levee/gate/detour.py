@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
@@ -125,13 +125,15 @@ class Detour:
         }
         await self.write()
 
-    async def count(self, service: str, names: Collection[str]) -> int | None:
-        """The sum of some of the service's counters, unless the switch is out of reach."""
+    async def count(self, services: Iterable[str], names: Collection[str]) -> dict[str, int]:
+        """The sum of some counters of each service, unless the switch is out of reach."""
         for link in self._post.links():
-            with suppress(LinkError, KeyError):  # A reload may have taken the service away.
-                number = link.numbers[service]
-                return sum((await activity.read(link.session, [number], names))[number].values())
-        return None
+            # A reload may have taken a service away.
+            named = {link.numbers[name]: name for name in services if name in link.numbers}
+            with suppress(LinkError):
+                counts = await activity.read(link.session, named, names)
+                return {name: sum(counts[number].values()) for number, name in named.items()}
+        return {}
 
     def covers(self, server: Server) -> bool:
         return any(

@@ -15,7 +15,7 @@ from pathlib import Path
 from levee.errors import LeveeError
 from levee.gate import haproxy_config, processes
 from levee.gate.events import Tally
-from levee.gate.rules import Variable, origins
+from levee.gate.rules import Variable, origins, pass_table
 from levee.gate.site import Site
 
 _GUARD_SECONDS = 5
@@ -68,6 +68,8 @@ class Pace:
     narrow: int = 1
     strained: bool = False
     """Otherwise all take the main lane, until requests have to wait."""
+    jammed: bool = False
+    """The narrow lane has been full lately."""
 
 
 class Engine:
@@ -75,21 +77,32 @@ class Engine:
         """`namespace` is the network in which HAProxy listens."""
         self.sites = sites
         self._namespace, self._folder = namespace, folder
-        self._clerk_life, self._haproxy_life = AsyncExitStack(), AsyncExitStack()
+        self._office_life = AsyncExitStack()
+        self._clerk_life = AsyncExitStack()
+        self._haproxy_life = AsyncExitStack()
 
     async def start(self) -> None:
         """Returns once both answer."""
-        self._clerk = await processes.start_clerk(self._clerk_life, self.sites, self._folder)
-        self.clerk = self._clerk.process
-        await self.tallies(_START_SECONDS)
+        self._office = processes.open_office(self._office_life, self._folder)
+        await self.renew_clerk()
         # HAProxy comes last, since it takes connections from its predecessor at once.
         await self.renew_haproxy()
 
+    async def renew_clerk(self) -> None:
+        """Meanwhile HAProxy goes on, and answers to its challenges wait."""
+        await self._clerk_life.aclose()
+        self.clerk = await processes.start_clerk(self._clerk_life, self.sites, self._office)
+        await self.tallies(_START_SECONDS)
+
+    async def forget_passes(self) -> None:
+        """Then each is reported at its next use, and a new clerk knows whom to spare."""
+        for number in range(len(self.sites)):
+            await self.command(f"clear table {pass_table(number)}")
+
     async def renew_haproxy(self) -> None:
-        """It starts in an instant, and the clerk keeps its counts and its open challenges."""
         await self._haproxy_life.aclose()
         self.haproxy, self._socket = await processes.start_haproxy(
-            self._haproxy_life, self.sites, self._clerk, self._namespace, self._folder
+            self._haproxy_life, self.sites, self._office, self._namespace, self._folder
         )
         assert self.haproxy.stderr
         try:
@@ -98,20 +111,20 @@ class Engine:
             with suppress(ProcessLookupError):
                 self.haproxy.kill()
             said = (await self.haproxy.stderr.read()).decode(errors="replace")
-            raise LeveeError(f"HAProxy did not start: {' '.join(said.split())}") from None
+            why = " ".join(said.split()) or f"it ended with status {await self.haproxy.wait()}"
+            raise LeveeError(f"HAProxy did not start: {why}") from None
 
     async def wind_down(self) -> None:
         """Takes no more connections, and returns when those that it has are over."""
         with suppress(ProcessLookupError):
             self.haproxy.send_signal(signal.SIGUSR1)
         await self._clerk_life.aclose()
+        await self._office_life.aclose()
         await self.haproxy.communicate()
 
     async def aclose(self) -> None:
-        try:
+        async with self._office_life, self._clerk_life:
             await self._haproxy_life.aclose()
-        finally:
-            await self._clerk_life.aclose()
 
     async def guard(self, number: int, on: bool, *, lenient: bool = False) -> None:
         """Challenges lapse unless this is repeated."""
@@ -125,7 +138,8 @@ class Engine:
             for narrow, slots in ((False, pace.main), (True, pace.narrow))
             for name in origins(self.sites[number], narrow=narrow).values()
         )
-        await self.command(";".join([*limits, _set(Variable.STRAINED, number, pace.strained)]))
+        flags = {Variable.STRAINED: pace.strained, Variable.JAMMED: pace.jammed}
+        await self.command(";".join([*limits, *(_set(v, number, on) for v, on in flags.items())]))
 
     async def traffic(self) -> list[Traffic]:
         table = (await self.command("show stat -1 6 -1")).removeprefix("# ").splitlines()

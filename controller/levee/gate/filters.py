@@ -1,6 +1,8 @@
 """Tables of fixed size, whatever the number of addresses. A key has four cells in each."""
 
 import hashlib
+import mmap
+import os
 import secrets
 from collections.abc import Sequence
 
@@ -9,13 +11,14 @@ from numpy.typing import NDArray
 
 SATURATED = 255
 _HASHES = 4
+_SALT_BYTES = 16
 
 
 class _Cells:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, salt: bytes = b"") -> None:
         self._count = count
         # Secret, so that nobody can pick addresses that share a victim's cells.
-        self._salt = secrets.token_bytes(16)
+        self._salt = salt or secrets.token_bytes(_SALT_BYTES)
 
     def of(self, keys: Sequence[bytes]) -> NDArray[np.uint32]:
         """A row for each key."""
@@ -53,9 +56,21 @@ class CountingFilter:
 class Deadlines:
     """The latest time that was noted for each key. A crowded table errs on the late side."""
 
-    def __init__(self, cells: int = 1 << 20) -> None:
-        self._cells = _Cells(cells)
-        self._times = np.zeros(cells, np.uint32)
+    def __init__(self, file: int | None = None) -> None:
+        """In a file from `new_file`, it outlasts the process."""
+        salt, self._times = b"", np.zeros(1 << 20, np.uint32)
+        if file is not None:
+            memory = mmap.mmap(file, 0)
+            salt = memory[:_SALT_BYTES]
+            self._times = np.frombuffer(memory, np.uint32, offset=_SALT_BYTES)
+        self._cells = _Cells(len(self._times), salt)
+
+    @staticmethod
+    def new_file(cells: int) -> int:
+        file = os.memfd_create("deadlines")
+        os.write(file, secrets.token_bytes(_SALT_BYTES))
+        os.ftruncate(file, _SALT_BYTES + cells * np.uint32().itemsize)
+        return file
 
     def note(self, key: bytes, time: float) -> None:
         cells = self._cells.of([key])

@@ -18,6 +18,7 @@ from levee.gate.rules import (
     Variable,
     listed,
     origins,
+    pass_table,
 )
 from levee.gate.site import Protocol, Site
 
@@ -136,7 +137,7 @@ def _backends(number: int, site: Site, rules: Rules, plumbing: Plumbing) -> Iter
         f"http_req_cnt,http_req_rate({RATE_SECONDS}s),"
         f"gpt0,gpc0_rate({VOUCH_SECONDS}s),gpc1_rate({HASTE_SECONDS}s)"
     )
-    yield from _table(f"passes{number}", "string len 56", f"{site.gate.pass_lasts:.0f}s", columns)
+    yield from _table(pass_table(number), "string len 56", f"{site.gate.pass_lasts:.0f}s", columns)
     clerk = f"server clerk unix@{plumbing.clerk} maxconn 4"
     yield from _section(f"backend {backend(number)}", *rules.for_steered(), f"{clerk} weight 0")
     for narrow, slots in ((False, OPEN_SLOTS), (True, 1)):

@@ -8,6 +8,7 @@ from levee.gate.engine import Lane, Pace, Traffic
 from levee.gate.haproxy_config import OPEN_SLOTS
 from levee.gate.judge import SLOT_SECONDS
 from levee.gate.probe_modes import Load
+from levee.gate.rules import NARROW_QUEUE
 
 _FEWEST_SLOTS = 8
 _AIM = 0.75
@@ -29,16 +30,20 @@ class Pacer:
         self.pace = Pace()
         self._before = Traffic()
         self._slow_steps = 0
-        self._easy_steps = _STRAINED_STEPS
+        self._easy_steps = self._unjammed_steps = _STRAINED_STEPS
 
     def step(self, traffic: Traffic, load: Load) -> Pace:
         self._slow_steps = self._slow_steps + 1 if load.seconds > load.attack / 2 else 0
         is_easy = load.seconds <= load.normal and not traffic.queued
         self._easy_steps = self._easy_steps + 1 if is_easy else 0
+        is_full = load.seconds > _NARROW_AIM * load.baseline  # Otherwise the lane still widens.
+        is_jammed = is_full and traffic.narrow.queued > NARROW_QUEUE
+        self._unjammed_steps = 0 if is_jammed else self._unjammed_steps + 1
         self.pace = Pace(
             self._main(traffic.main, load),
             max(1, traffic.main.at_server // _NARROW_SHARE, self._narrow(traffic.narrow, load)),
             strained=self._easy_steps < _STRAINED_STEPS,
+            jammed=self._unjammed_steps < _STRAINED_STEPS,
         )
         self._before = traffic
         return self.pace

@@ -166,7 +166,8 @@ class Watch:
                 return (
                     f"{server.address} does not answer probes to port {server.port} from "
                     f"{self._services[service].source(server)}, so it is not watched; let it "
-                    "accept source ports below 1024, or set probe_from to an unused address"
+                    "accept source ports below 1024 and route that address through the switch, "
+                    "or set probe_from to an unused address that it does route so"
                 )
             is_spurned = probed.last and probed.last.ending is Ending.BROKEN and not probed.protocol
             if is_spurned and server.port in probe_client.USUAL_PORTS:
@@ -311,16 +312,15 @@ class Watch:
 
     async def _count_older_requests(self) -> None:
         """The switch counts them for a whole service, and is asked only while it matters."""
-        counts: dict[str, int | None] = {}
+        counts: dict[str, int] = {}
         while True:
             await asyncio.sleep(_COUNT_SECONDS)
             stuck = {server.service for server, probed in self._all() if probed.gauge.is_stuck}
             before = counts
-            counts = {name: await self._detour.count(name, ["older_request"]) for name in stuck}
-            for name, count in counts.items():
-                if count is not None and (earlier := before.get(name)) is not None:
-                    for probed in self._probed[name].values():
-                        probed.gauge.bear(max(0, count - earlier), time.monotonic())
+            counts = await self._detour.count(stuck, ["older_request"]) if stuck else {}
+            for name in counts.keys() & before.keys():
+                for probed in self._probed[name].values():
+                    probed.gauge.bear(max(0, counts[name] - before[name]), time.monotonic())
 
     async def _keep_saved(self) -> None:
         while True:

@@ -21,9 +21,11 @@ from typing import Any
 from levee.errors import LeveeError
 from levee.gate import haproxy_config, settings
 from levee.gate.events import NOBODY, PIPE_BYTES
+from levee.gate.filters import Deadlines
 from levee.gate.site import Site
 
 _LONGEST_TALLY = 1 << 26
+_SPENT_CELLS = 1 << 22
 # Speaking with a client's address takes CAP_NET_RAW, which HAProxy 2.6 would lose with its root.
 _CAPABILITIES = "-all,+net_raw,+net_bind_service"
 UNPRIVILEGED = (
@@ -34,38 +36,45 @@ UNPRIVILEGED = (
 
 
 @dataclass(frozen=True)
-class Clerk:
-    """Its process, and the descriptors by which each HAProxy in turn reaches it."""
+class Office:
+    """Descriptors that outlast both, so that either can be replaced alone and nothing is lost."""
 
-    process: Process
     logs: int
+    events: int
+    """HAProxy's end of a pipe, and the clerk's."""
     door: int
+    desk: int
+    """The same for the socket that brings answers."""
+    spent: int
+    """The file of the challenges that have been answered."""
 
 
-async def start_clerk(life: AsyncExitStack, sites: Sequence[Site], folder: Path) -> Clerk:
-    with ExitStack() as lent:
-        events, logs = os.pipe()
-        _closing(lent, events)
-        fcntl.fcntl(_closing(life, logs), fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        os.set_blocking(logs, False)
-        # If it dies, answers wait at its desk for the next engine, and are then asked for again.
-        desk, door = _hidden_socket(life, life, folder, NOBODY)
-        process = await _spawn(
-            life,
-            [sys.executable, "-P", "-m", "levee.gate.clerk"],
-            stdin=PIPE,
-            stdout=PIPE,
-            pass_fds=(desk, events),
-            limit=_LONGEST_TALLY,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-        )
+def open_office(life: AsyncExitStack, folder: Path) -> Office:
+    events, logs = (_closing(life, end) for end in os.pipe())
+    fcntl.fcntl(logs, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    os.set_blocking(logs, False)
+    desk, door = _hidden_socket(life, life, folder, NOBODY)
+    return Office(logs, events, door, desk, _closing(life, Deadlines.new_file(_SPENT_CELLS)))
+
+
+async def start_clerk(life: AsyncExitStack, sites: Sequence[Site], office: Office) -> Process:
+    descriptors = office.desk, office.events, office.spent
+    process = await _spawn(
+        life,
+        [sys.executable, "-P", "-m", "levee.gate.clerk"],
+        stdin=PIPE,
+        stdout=PIPE,
+        pass_fds=descriptors,
+        limit=_LONGEST_TALLY,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+    )
     assert process.stdin
-    process.stdin.write(pickle.dumps((sites, desk, events)))
-    return Clerk(process, logs, door)
+    process.stdin.write(pickle.dumps((sites, *descriptors)))
+    return process
 
 
 async def start_haproxy(
-    life: AsyncExitStack, sites: Sequence[Site], clerk: Clerk, namespace: Path, folder: Path
+    life: AsyncExitStack, sites: Sequence[Site], office: Office, namespace: Path, folder: Path
 ) -> tuple[Process, Path]:
     """Also returns the socket for its commands."""
     with ExitStack() as lent:
@@ -83,7 +92,7 @@ async def start_haproxy(
             for number, site in enumerate(sites)
             if site.gate.auth_request
         }
-        plumbing = haproxy_config.Plumbing(commands, clerk.logs, _path(clerk.door), auth, share)
+        plumbing = haproxy_config.Plumbing(commands, office.logs, _path(office.door), auth, share)
         config = share(haproxy_config.render(sites, plumbing).encode())
         process = await _spawn(
             life,
@@ -91,7 +100,7 @@ async def start_haproxy(
             stdin=DEVNULL,
             stdout=DEVNULL,
             stderr=PIPE,
-            pass_fds=(commands, clerk.logs, clerk.door, *auth.values(), *files),
+            pass_fds=(commands, office.logs, office.door, *auth.values(), *files),
             cwd="/",
         )
     return process, Path(_path(handle))

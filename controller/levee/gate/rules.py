@@ -28,7 +28,9 @@ _VOUCH_EVERY_SECONDS = 120
 _VOUCHES = 8 + VOUCH_SECONDS // _VOUCH_EVERY_SECONDS
 """A pass keeps so many addresses from being banned, and a shared one no more."""
 # The longer the narrow lane's queue, the fewer pages too many get a refusal: here from 6.
-_NARROW_QUEUE, _NARROW_EXCESS = 100, 6
+NARROW_QUEUE, _NARROW_EXCESS = 100, 6
+_RECKLESS_PAGES = 2 * _HASTY_PAGES
+"""These stay refused once the lane has drained, or they would keep the server busy for ever."""
 _START_REQUESTS, _START_SECONDS = 20, 10
 # Behind so many, a request of so many in RATE_SECONDS would only hold a connection in vain.
 _LONG_QUEUE, _HOPELESS_RANK = 1000, 90
@@ -51,11 +53,17 @@ class Variable(StrEnum):
     """The time until which its visitors are challenged."""
     STRAINED = auto()
     """1 while its server has been short of capacity lately."""
+    JAMMED = auto()
+    """1 while its narrow lane has been full lately."""
     LENIENT = auto()
     """1 while clients that cannot answer a challenge get the capacity that is left."""
 
     def of(self, number: int) -> str:
         return f"proc.{self}{number}"
+
+
+def pass_table(number: int) -> str:
+    return f"passes{number}"
 
 
 def origins(site: Site, *, narrow: bool) -> dict[Protocol, str]:
@@ -185,7 +193,7 @@ class Rules:
                 reached += f" {{ {address} -m found }}"
 
     def _find_pass(self, condition: str = "") -> Iterator[str]:
-        site, gate, table = self._site, self._gate, f"passes{self._number}"
+        site, gate, table = self._site, self._gate, pass_table(self._number)
         yield "http-request set-log-level silent"
         yield f"http-request set-var(txn.pass) req.cook({site.cookie(secure=False)})"
         if gate.certificate or self._forwarded:
@@ -237,9 +245,12 @@ class Rules:
         yield f"http-request set-var(txn.narrow) bool(1) if hasty {_LIMITED} || unearned {_LIMITED}"
         yield "acl narrow var(txn.narrow) -m found"
         for name in origins(self._site, narrow=True).values():
-            yield f"acl jammed srv_queue({name}),set-var(txn.queue) -m int gt {_NARROW_QUEUE}"
-        yield f"acl hastiest {excess},mul(txn.queue) gt {_NARROW_EXCESS * _NARROW_QUEUE}"
+            yield f"acl jammed srv_queue({name}),set-var(txn.queue) -m int gt {NARROW_QUEUE}"
+        yield f"acl hastiest {excess},mul(txn.queue) gt {_NARROW_EXCESS * NARROW_QUEUE}"
+        yield f"acl was_jammed var({Variable.JAMMED.of(self._number)}) -m int 1"
+        yield f"acl reckless sc0_gpc1_rate ge {_RECKLESS_PAGES}"
         refused = f"greedy {_LIMITED} || narrow page jammed hastiest"
+        refused += " || narrow page was_jammed reckless"
         yield f"http-request set-var(txn.refused) bool(1) if {refused}"
         yield "acl refused var(txn.refused) -m found"
         for action in (_event(Event.OVERUSE), "set-log-level info"):

@@ -14,7 +14,6 @@ from levee.gate.probes import Watch
 from levee.gate.relief import PERIOD_SECONDS, Outlook, Period, Relief
 from levee.gate.site import Site
 
-_NEW_CONNECTIONS = ("syn_passed", "opened")
 # With no server to probe, only the blacklist's own hits can hold it.
 _UNKNOWN_LOAD = Load(0, 0, 1, 1)
 
@@ -76,14 +75,17 @@ class Sentry:
         self._tally = tally
         await self._blacklist.ban(tally.bots)
 
-    async def review(self, engine: Engine, number: int, traffic: Traffic) -> None:
+    async def review(
+        self, engine: Engine, number: int, traffic: Traffic, connections: int | None
+    ) -> None:
+        """`connections` is the switch's count of them, if it is in reach."""
         self._traffic = traffic
         load, pace = self._watch.load(self._name) or _UNKNOWN_LOAD, self._pacer.pace
         if self._pacer.step(traffic, load) != pace:
             await engine.pace(number, self._pacer.pace)
         now = time.monotonic()
         if now - self._reviewed_at >= 0.9 * PERIOD_SECONDS:  # The clerk's slots set the beat.
-            self._outlook = self._relief.step(await self._period(load, now), now)
+            self._outlook = self._relief.step(await self._period(load, connections, now), now)
             if self._outlook.keep_guarding:
                 self._watch.knocking(self._name)
             if self._outlook.rehabilitate:
@@ -91,7 +93,9 @@ class Sentry:
 
     def finding(self, is_up: bool) -> Finding:
         banned, challenging = len(self._blacklist.standing), is_up and self.guards
-        if challenging:
+        if challenging and not (self._site.gate.auth_request or self.orders()):
+            challenging, summary = False, "would challenge visitors, but has no server to steer yet"
+        elif challenging:
             summary = f"challenging visitors; {self._tally.passes:,} passes given"
         elif self.wants_guard:
             summary = "would challenge visitors" if is_up else "down, so visitors go unchecked"
@@ -134,14 +138,15 @@ class Sentry:
     def _is_served(self, server: Server) -> bool:
         return self._site.ports.get(server.port, "nothing") == self._watch.speaks(server)
 
-    async def _period(self, load: Load, now: float) -> Period:
+    async def _period(self, load: Load, connections: int | None, now: float) -> Period:
         seconds, self._reviewed_at = now - self._reviewed_at, now
         before, traffic = self._reviewed, self._traffic
         self._reviewed = traffic
         requests = traffic.requests - before.requests
         forwarded = traffic.forwarded - before.forwarded
         # Out of the path the gate sees no requests, so the switch's connections stand in.
-        direct = await self._new_connections()
+        earlier, self._connections = self._connections, connections
+        direct = 0 if earlier is None or connections is None else max(0, connections - earlier)
         if self._guarded and self.guards:  # They end at the gate, and show nothing of the server.
             direct = 0
         self._guarded = self.guards
@@ -156,10 +161,3 @@ class Sentry:
             botnet=self._tally.botnet,
             queued=traffic.queued > 0,
         )
-
-    async def _new_connections(self) -> int:
-        before = self._connections
-        self._connections = await self._detour.count(self._name, _NEW_CONNECTIONS)
-        if before is None or self._connections is None:
-            return 0
-        return max(0, self._connections - before)

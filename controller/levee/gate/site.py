@@ -34,7 +34,7 @@ class Site:
         return f"__Host-{name}" if secure else name
 
     def with_new_challenges(self) -> "Site":
-        """A new clerk cannot know which challenges were spent, so it must accept no older ones."""
+        """A new engine cannot know which challenges were spent, so it must accept no older ones."""
         return replace(self, challenges=Signer.random())
 
     @property

@@ -2,8 +2,6 @@
 
 import json
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -47,13 +45,10 @@ class HttpBots:
         rate = stage.options.rate or size.requests_per_second
         if rate > MOST_REQUESTS_PER_SECOND:
             raise LabError(f"the bots send at most {MOST_REQUESTS_PER_SECOND:,} requests a second")
-        attacker = stage.network.attacker
-        attacker.nft("delete table netdev forged")  # These sources hear their answers.
+        stage.network.let_bots_hear(size.bots)
         tactic = stage.options.variant or Tactic.IGNORE
-        command = (sys.executable, "-P", "-m", bots.__name__, tactic, size.bots, rate)
-        self._bots = stage.cleanup.enter_context(attacker.running(*command, stdin=subprocess.PIPE))
-        assert self._bots.stdout is not None
-        self._bots.stdout.readline()
+        botnet = stage.network.attacker.running_module(bots.__name__, tactic, size.bots, rate)
+        self._bots = stage.cleanup.enter_context(botnet)
 
     def start(self, seconds: float) -> None:
         self._seconds, self._started = seconds, time.monotonic()

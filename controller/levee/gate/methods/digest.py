@@ -24,6 +24,7 @@ class Digest(Method):
 
     def __init__(self, users: Users, max_failures: int, lock_out: float) -> None:
         self._users = users
+        self._algorithms = users.algorithms
         self._max_failures = max_failures
         self._lock_out = lock_out
         self._failures = {name: _Failures() for name in users.hashes}
@@ -42,7 +43,7 @@ class Digest(Method):
             "Reload to sign in.</p>",
             headers=[
                 ("www-authenticate", f"{offer}, charset=UTF-8, algorithm={algorithm}")
-                for algorithm in self._users.algorithms
+                for algorithm in self._algorithms
             ],
         )
 
@@ -66,7 +67,7 @@ class Digest(Method):
     def _is_right(self, answer: Answer) -> bool:
         fields = answer.fields
         algorithm = fields.get("algorithm", "MD5").upper()
-        if algorithm not in self._users.algorithms or fields.get("uri") != answer.target:
+        if algorithm not in self._algorithms or fields.get("uri") != answer.target:
             return False
         expected = hashed(
             algorithm,
