@@ -112,7 +112,7 @@ def wrk(
     """For one second."""
     output = host.run(
         *("taskset", "--cpu-list", ",".join(map(str, cores or os.sched_getaffinity(0)))),
-        *("wrk", "-t1", f"-c{connections}", "-d1s", "-s", script, url, "--", *arguments),
+        *("wrk", "-t1", f"-c{connections}", "-d1s", "-s", str(script), url, "--", *arguments),
     )
     if "Socket errors" in output:
         raise WrongOutcomeError(f"connections failed:\n{output}")

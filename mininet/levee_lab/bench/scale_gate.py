@@ -26,6 +26,7 @@ from levee_lab.bench.results import Result, WrongOutcomeError, at_most, number
 from levee_lab.bench.sites import WEB, Site, Sites
 from levee_lab.host import Host
 from levee_lab.linux import raise_file_limit
+from levee_lab.protection import Table
 from levee_lab.waiting import wait_until
 
 _URL = f"http://{yard.ADDRESS}/"
@@ -124,7 +125,7 @@ def _traffic(sites: Sites) -> Iterator[Result]:
 def _challenges(sites: Sites) -> Iterator[Result]:
     host, folder = sites.enter_context(yard.sealed_host()), sites.folder()
     usual_users, usual_paths = 1000, 20
-    options = {"work": {"difficulty": 1}, "captcha": {"challenge": "captcha"}}
+    options: dict[str, Table] = {"work": {"difficulty": 1}, "captcha": {"challenge": "captcha"}}
     for scale in (1, 10):
         _register(folder / f"users{scale}", scale * usual_users)
         paths = [f"/api/*/part{n}" for n in range(scale * usual_paths)]
@@ -247,7 +248,7 @@ def _gate_services(sites: Sites, count: int) -> tuple[float, float, float]:
     pool = plan.FORGED_IPV4.subnets(new_prefix=30)
     prefixes = list(islice(pool, 1, count + 1))
 
-    def services(difficulty: int) -> list[dict[str, object]]:
+    def services(difficulty: int) -> list[Table]:
         table = {"ports": [website.PORT], "gate": {"difficulty": difficulty}}
         return [table | {"name": f"web{n}", "address": str(p)} for n, p in enumerate(prefixes)]
 
