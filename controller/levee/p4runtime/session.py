@@ -233,8 +233,12 @@ class Session:
 
     async def write(self, updates: Iterable[p4r.Update]) -> None:
         remaining = iter(updates)
-        while batch := list(islice(remaining, BATCH)):
-            if refused := await self.attempt(p4r.WriteRequest(updates=batch)):
+        while True:
+            request = p4r.WriteRequest()
+            request.updates.extend(islice(remaining, BATCH))  # Quicker than by way of a list.
+            if not request.updates:
+                return
+            if refused := await self.attempt(request):
                 raise RefusedError(f"refused {len(refused)} updates: {min(refused.items())[1]}")
 
     async def read(self, *wanted: p4r.Entity) -> AsyncIterator[Sequence[p4r.Entity]]:
