@@ -1,12 +1,12 @@
 """`levee`, with a defence that bans whichever sources it is told to, in admission's place."""
 
 import asyncio
+import runpy
 import sys
 import time
 from ipaddress import IPv4Network
 from typing import Any
 
-from levee.cli import main
 from levee.control_server import Tell
 from levee.defence import Post, Report
 from levee.intents import Ban, Impose
@@ -47,4 +47,4 @@ make = Accuser
 
 if __name__ == "__main__":
     sys.modules["levee.crowds.defence"] = sys.modules[__name__]
-    main()
+    runpy.run_module("levee", run_name="__main__")
