@@ -1,12 +1,10 @@
 """Builds the benchmark's own eBPF programs, and makes the calls of libbpf that only it needs."""
 
 import ctypes
-import os
 import time
 from ctypes import addressof, byref, c_size_t, c_uint32, c_uint64, c_void_p, sizeof
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
 from pathlib import Path
 
 from levee_xdp import libbpf
@@ -83,7 +81,7 @@ def test_run(program: Descriptor, frame: bytes, ifindex: int, repeat: int) -> Ru
         repeat=repeat,
     )
     began = time.thread_time_ns()
-    _call("bpf_prog_test_run_opts", program.fd, byref(options))
+    libbpf.call("bpf_prog_test_run_opts", program.fd, byref(options))
     spent = time.thread_time_ns() - began
     return Run(spent, Verdict(options.verdict), output.raw[: options.data_out_size])
 
@@ -91,9 +89,9 @@ def test_run(program: Descriptor, frame: bytes, ifindex: int, repeat: int) -> Ru
 def copy_entry(table: Descriptor, key: bytes, others: list[bytes]) -> None:
     """Gives more keys of a map the value that one has."""
     value = ctypes.create_string_buffer(1 << 16)  # A value may have a part for each CPU.
-    _call("bpf_map_lookup_elem", table.fd, key, value)
+    libbpf.call("bpf_map_lookup_elem", table.fd, key, value)
     for other in others:
-        _call("bpf_map_update_elem", table.fd, other, value, c_uint64(0))
+        libbpf.call("bpf_map_update_elem", table.fd, other, value, c_uint64(0))
 
 
 def locked_bytes(descriptor: Descriptor) -> int:
@@ -104,13 +102,3 @@ def locked_bytes(descriptor: Descriptor) -> int:
 def proc_number(file: Path, field: str) -> int:
     lines = file.read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
-
-
-@cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(libbpf.LIBRARY)
-
-
-def _call(name: str, *arguments: object) -> None:
-    if (result := getattr(_library(), name)(*arguments)) < 0:
-        raise OSError(-result, f"{name}: {os.strerror(-result)}")
