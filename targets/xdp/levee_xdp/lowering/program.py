@@ -8,7 +8,7 @@ from importlib.resources import files
 from levee_xdp.errors import Unsupported
 from levee_xdp.lowering import clones, values
 from levee_xdp.lowering.actions import DROP_PORT, ZERO, Actions
-from levee_xdp.lowering.code import ABSENT, RESTART, Code, Statement
+from levee_xdp.lowering.code import ABSENT, RESTART, Code, Route, Statement
 from levee_xdp.lowering.controls import Control
 from levee_xdp.lowering.deparser import Deparser
 from levee_xdp.lowering.frames import function_body, members
@@ -81,20 +81,27 @@ class Program:
         return "\n".join([*lines, *clone, "}", ""])
 
     def _fast_functions(self) -> Iterator[str]:
-        """Each hands what is not for its lanes to the next, and the last to the general copy."""
+        """What is for none of their lanes goes to the general copy.
+
+        The first calls the others in turn, since the stacks of nested calls share 512 bytes.
+        """
         forks = [name for name, hints in self.parser.hints().items() if FORK in hints]
-        routes = self.lanes.families(forks) or [self.lanes.route]
-        following = "any_packet"
-        for number, route in reversed(list(enumerate(routes))):
-            if number:
-                yield f"SEPARATE int lanes_{number}(struct xdp_md *ctx) {{"
-            else:
-                yield 'SEC("xdp.frags") int levee(struct xdp_md *ctx) {'
-                yield "if (is_injected(ctx)) return XDP_PASS;"
-            if self.lanes.fast:
-                yield from self._body(self._main(Code("fast", route), may_defer=True))
-            yield f"{RESTART}: return {following}(ctx); }}"
-            following = f"lanes_{number}"
+        first, *others = self.lanes.families(forks) or [self.lanes.route]
+        for number, route in enumerate(others):
+            yield f"SEPARATE int lanes_{number}(struct xdp_md *ctx) {{"
+            yield from self._lanes(route)
+            yield "return -1; }"
+        yield 'SEC("xdp.frags") int levee(struct xdp_md *ctx) {'
+        yield "int verdict; if (is_injected(ctx)) return XDP_PASS;"
+        yield from self._lanes(first)
+        for number in range(len(others)):
+            yield f"if ((verdict = lanes_{number}(ctx)) >= 0) return verdict;"
+        yield "return any_packet(ctx); }"
+
+    def _lanes(self, route: Route) -> Iterator[str]:
+        if self.lanes.fast:
+            yield from self._body(self._main(Code("fast", route), may_defer=True))
+        yield f"{RESTART}:"
 
     def _actions(self, code: Code) -> Actions:
         return Actions(self.pipeline, Scope(self.headers, code))
