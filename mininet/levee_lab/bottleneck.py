@@ -22,7 +22,7 @@ class Bottleneck:
 
     def __init__(self, network: Network, packets_per_second: int) -> None:
         tap = network.taps["inside"]
-        to_server, self._from_switch = (n for n in tap.node.intfNames() if n != "lo")
+        to_server, self._from_switch = tap.interfaces
         self._rate = packets_per_second
         self._statistics = Path(f"/proc/{tap.node.pid}/net/dev")
         self._samples: list[tuple[float, int]] = []

@@ -37,6 +37,11 @@ class Host:
         self.node = node
         self.name: str = node.name
 
+    @property
+    def interfaces(self) -> list[str]:
+        """The ends of its cables, in the order in which they were laid."""
+        return [name for name in self.node.intfNames() if name != "lo"]
+
     def spawn(self, *command: Argument, **options: Any) -> Process:
         """Starts a process; `options` are Popen's. Output goes to pipes unless they say not."""
         options = {"stdin": subprocess.DEVNULL, "text": True} | options

@@ -171,6 +171,6 @@ def _bridge(switch: Host) -> None:
     leave_bridged_packets_alone(switch)
     switch.ip(
         "link add bridge0 type bridge mcast_snooping 0",
-        *(f"link set {port} master bridge0" for port in switch.node.intfNames()),
+        *(f"link set {port} master bridge0" for port in switch.interfaces),
         "link set bridge0 up",
     )

@@ -28,7 +28,8 @@ def load(file: Path) -> Scenario:
         raise LabError(f"{file}: no such scenario file")
     if file.stat().st_size > MOST_BYTES:
         raise LabError(f"{file}: too large; a scenario file has at most {MOST_BYTES // 1024} kB")
-    document = read_toml(file)
+    if not (document := read_toml(file)):
+        raise LabError(f"{file}: it is empty; describe an [[attack]] or the [clients]")
     described = config_file.validate(ScenarioFile, document, file)
     clients = described.clients
     schedule = Schedule(

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from levee_lab.capture import capturing
+from levee_lab.errors import LabError
 from levee_lab.network import Network
 from levee_lab.protection import Levee
 from levee_lab.results import COLUMNS, Comparison, Half, Sample, Span
@@ -23,6 +24,7 @@ Progress = Callable[[str, float], None]
 def compare(
     scenario: Scenario, options: Options, scratch: Path, output: Path, progress: Progress
 ) -> Comparison:
+    _spare_a_real_config(output / "levee.toml", scratch)
     halves = []
     for name, column in zip(("unprotected", "protected"), COLUMNS, strict=True):
         progress(column, 0.0)
@@ -40,6 +42,12 @@ def compare(
     variant = f" ({options.variant})" if options.variant else ""
     title = f"{scenario.name}{variant} on {options.target}{strategy}"
     return Comparison(title, scenario.summary, *halves)
+
+
+def _spare_a_real_config(file: Path, scratch: Path) -> None:
+    """Only one that an earlier run left may be replaced."""
+    if file.exists() and f'"{scratch}/protected/state"' not in file.read_text(errors="replace"):
+        raise LabError(f"the results would replace {file}; choose another --output")
 
 
 @contextmanager

@@ -16,8 +16,7 @@ SIZE = 512
 @contextmanager
 def switching(tap: Host, state_dir: Path) -> Iterator[str]:
     """Takes the place of the tap's bridge, and gives its P4Runtime address."""
-    ports = [name for name in tap.node.intfNames() if name != "lo"]
-    with tap.running(*python("levee_xdp", state_dir, *ports)) as process:
+    with tap.running(*python("levee_xdp", state_dir, *tap.interfaces)) as process:
         yield next_line(process, "the tier did not start").strip()
 
 

@@ -17,10 +17,10 @@ from levee import config
 from levee.errors import LeveeError
 from levee.gate import engine, site
 from levee.gate.events import NOBODY, Tally
+from levee_lab import plan
 from levee_lab.host import Host
 
-ADDRESS = "192.0.2.10"
-ADDRESS6 = "2001:db8:5::10"
+ADDRESS, ADDRESS6 = plan.SERVER.ipv4, plan.SERVER.ipv6
 SERVER_PORTS = {80: 8080, 443: 8443}
 """The service's ports, and those that the server must listen on."""
 _LOCAL = ("192.0.2.0/24", "198.51.100.0/24")

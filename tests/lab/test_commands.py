@@ -55,11 +55,16 @@ def test_a_wrong_argument_is_explained(line: str, hint: str) -> None:
     assert hint in result.stderr
 
 
-def test_a_failure_inside_the_seal_is_explained() -> None:
-    result = lab("run", "syn-flood", "--output", f"{__file__}/results")
+@pytest.mark.parametrize(
+    ("output", "hint"), [("levee.toml/results", "Not a directory"), (".", "would replace")]
+)
+def test_results_cost_no_file_of_the_users(tmp_path: Path, output: str, hint: str) -> None:
+    (tmp_path / "levee.toml").write_text("[switch]")
+    result = lab("run", "syn-flood", "--output", output, cwd=tmp_path)
     assert result.returncode == 1
-    assert "Not a directory" in result.stderr
+    assert hint in result.stderr
     assert "Traceback" not in result.stderr
+    assert (tmp_path / "levee.toml").read_text() == "[switch]"
 
 
 @pytest.mark.alone

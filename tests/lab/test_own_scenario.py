@@ -63,6 +63,7 @@ def test_a_file_is_read_as_people_write_it(load):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
+        ("# nothing", "it is empty"),
         ("seconds = ", "not valid TOML"),
         ("second = 5", "did you mean seconds"),
         ("seconds = 51", "seconds: .* 50"),

@@ -92,7 +92,7 @@ class Contest:
             yield (
                 f"* The source fell short of {' and '.join(f'{n:,}' for n in sorted(short))} SYNs "
                 "a second. Its core also does the kernel's work on each SYN, so a costlier defence "
-                "slows it down, as does a busy machine. Such a point does not show an overload."
+                "slows it down, as does a busy machine."
             )
 
     def _resets(self) -> Iterator[str]:

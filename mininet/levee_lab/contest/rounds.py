@@ -23,7 +23,7 @@ from levee_lab.waiting import wait_until
 
 RATES = {
     Target.XDP: (0, 1_000, 10_000, 100_000, 200_000, 1_000_000),
-    Target.BMV2: (0, 500, 2_000, 4_000, 8_000),
+    Target.BMV2: (0, 1_000, 4_000, 8_000, 16_000),
 }
 SECONDS = 2
 # Each rate meets addresses that no defence has seen yet.
