@@ -29,22 +29,22 @@ class Schedule:
     per_second: int = 50
     addresses: int = 20
     timeout: float = 4.0
-    crowd: int = 0  # more requests a second, from as many new addresses again
+    crowd: float = 0  # more requests a second, from as many new addresses again
     crowd_from: float = 0
-    first_address: int = 0  # its place in `plan.VISITORS`
+    crowd_skips: int = 0  # addresses, which earlier crowds have used
 
     def visits(self) -> list[tuple[float, str]]:
         """When each request is due, and its source."""
-        sources = plan.VISITORS[self.first_address :]
-        usual = self._evenly(0, self.per_second, sources)
-        crowd = self._evenly(self.crowd_from, self.crowd, sources[self.addresses :])
+        newcomers = plan.VISITORS[self.addresses + self.crowd_skips :]
+        usual = self._evenly(0, self.per_second, plan.VISITORS)
+        crowd = self._evenly(self.crowd_from, self.crowd, newcomers)
         return sorted([*usual, *crowd])
 
     def sources(self) -> set[str]:
         return {source for _, source in self.visits()}
 
     def _evenly(
-        self, start: float, rate: int, sources: Sequence[str]
+        self, start: float, rate: float, sources: Sequence[str]
     ) -> Iterator[tuple[float, str]]:
         for number in range(round((self.seconds - start) * rate)):
             yield start + number / rate, sources[number % self.addresses]

@@ -45,7 +45,7 @@ def test_list() -> None:
         ("compare --rates 100,000", "'000' is not a rate"),
         ("compare --rates 3m", "2000000"),
         ("compare --rates ,", "not a rate"),
-        (f"compare --rates {','.join(map(str, range(100, 111)))}", "at most 10"),
+        (f"compare --rates {','.join(map(str, range(100, 110)))}", "at most 9"),
         ("compare --seconds 61", "--seconds"),
     ],
 )

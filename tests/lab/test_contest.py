@@ -1,6 +1,7 @@
 """The comparison of SYN defences, from made-up measurements. test_teaching.py runs a real one."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -43,8 +44,11 @@ def test_any_rates_are_refused_or_within_bounds(typed):
 
 
 def test_each_rate_meets_new_addresses():
-    sources = [RULES.schedule(number).sources() for number in range(rounds.MOST_RATES)]
-    assert len(set().union(*sources)) == rounds.MOST_RATES * rounds.ADDRESSES
+    visits = [each for n in range(rounds.MOST_RATES) for each in RULES.schedule(n).visits()]
+    counts = Counter(source for _, source in visits)
+    once = [due for due, source in visits if counts[source] == 1]
+    assert len(once) == rounds.MOST_RATES * rounds.ADDRESSES
+    assert max(once) > 0.9 * RULES.seconds  # Early ones alone would miss a queue that grows.
 
 
 def test_a_few_served_requests_do_not_make_a_dead_site_look_fast():

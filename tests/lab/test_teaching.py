@@ -53,7 +53,7 @@ def test_the_comparison_tells_the_defences_apart(tmp_path):
         assert points[1]["rate_answered"] == pytest.approx(points[1]["rate_reached"], rel=0.1)
         for point in points:
             assert point["first"]["failures"] == ({"reset": 20} if name == "auth-cookie" else {})
-            assert (point["returning"]["requests"], point["returning"]["success"]) == (80, 1)
+            assert (point["returning"]["requests"], point["returning"]["success"]) == (100, 1)
     assert "here 40 of 40" in (tmp_path / "report.html").read_text()
 
 

@@ -74,6 +74,7 @@ def _scales(band: SubFigure, served: Axes, latency: Axes, points: Sequence[Point
     floods = [point.reached for point in points if point.reached] or [1]
     decade = 10 ** math.floor(math.log10(1.1 * min(floods)))
     served.set_xscale("symlog", linthresh=decade, linscale=0.7)
+    served.set_xticks([0, *(decade * 10**power for power in range(5))])
     served.set_xlim(-0.3 * decade, 1.8 * max(floods))
     served.xaxis.set_major_formatter(EngFormatter(sep=""))
     served.set(ylim=(-0.08, 1.08), yticks=[0, 0.5, 1], ylabel="Served")

@@ -21,7 +21,7 @@ class Point:
     asked: int
     reached: float
     answered: float
-    first: Sequence[Request]  # each address's first request
+    first: Sequence[Request]  # each from a new address
     returning: Sequence[Request]
 
     @property
@@ -61,9 +61,10 @@ class Contest:
     def summary(self) -> str:
         schedule = self.schedule
         return (
-            f"At each flood rate, {schedule.addresses} new addresses ask nginx for "
-            f"{schedule.per_second} pages a second, for {schedule.seconds:g} s. They wait "
-            f"{schedule.timeout:g} s and never retry. Every defence challenges all the time."
+            f"For {schedule.seconds:g} s at each flood rate, {schedule.addresses} clients that "
+            f"have been here before ask nginx for {schedule.per_second} pages a second, and as "
+            f"many new ones ask once. All wait {schedule.timeout:g} s and never retry. Every "
+            "defence challenges all the time."
         )
 
     def rows(self) -> list[tuple[str, ...]]:
@@ -75,8 +76,8 @@ class Contest:
 
     def notes(self) -> list[str]:
         return [
-            "Rates are a second. First is each address's first request, and again are its later "
-            "ones. Their times are in ms, with a dash where that share was not served.",
+            "Rates are a second. First visits come from new addresses, and known ones come "
+            "again. Their times are in ms, with a dash where that share was not served.",
             *self._shortfalls(),
             *self._resets(),
             *(f"{CONTENDERS[name].label} did not run: {why}" for name, why in self.absent.items()),

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -18,7 +18,7 @@ from levee_lab.network import Network
 from levee_lab.protection import Target
 from levee_lab.runner import Progress, empty_stage
 from levee_lab.scenario import Options
-from levee_lab.visitors import Schedule, visiting
+from levee_lab.visitors import Request, Schedule, visiting
 from levee_lab.waiting import wait_until
 
 RATES = {
@@ -26,15 +26,19 @@ RATES = {
     Target.BMV2: (0, 1_000, 4_000, 8_000, 16_000),
 }
 SECONDS = 2
-# Each rate meets addresses that no defence has seen yet.
+# So many return at every rate, and as many are new at each.
 ADDRESSES = 20
-MOST_RATES = len(plan.VISITORS) // ADDRESSES
+MOST_RATES = len(plan.VISITORS) // ADDRESSES - 1
 # A slower flood would take too long to fill the backlog.
 LEAST_RATE = 100
 
 _REQUESTS_PER_SECOND = 100
 # Long enough for a lost SYN to be sent once more.
 _TIMEOUT = 2.0
+# Before any flood, and not counted, each of the regulars asks once.
+_INTRODUCTION = Schedule(
+    ADDRESSES / _REQUESTS_PER_SECOND, _REQUESTS_PER_SECOND, ADDRESSES, _TIMEOUT
+)
 
 
 @dataclass(frozen=True)
@@ -56,9 +60,13 @@ class Rules:
         return cls(target, list(dict.fromkeys(names)), numbers, seconds)
 
     def schedule(self, number: int) -> Schedule:
-        first = number * ADDRESSES
-        return Schedule(
-            self.seconds, _REQUESTS_PER_SECOND, ADDRESSES, _TIMEOUT, first_address=first
+        """Newcomers ask once each, spread over the time and between the regulars' requests."""
+        return replace(
+            _INTRODUCTION,
+            seconds=self.seconds,
+            crowd=ADDRESSES / self.seconds,
+            crowd_from=0.5 / _REQUESTS_PER_SECOND,
+            crowd_skips=number * ADDRESSES,
         )
 
 
@@ -100,6 +108,8 @@ def _curve(name: str, rules: Rules, source: SynSource, work_dir: Path) -> Iterat
     with empty_stage(Options(rules.target), work_dir) as stage:
         CONTENDERS[name].set_up(stage)
         answers = stage.cleanup.enter_context(counting_answers(stage.network))
+        with visiting(stage.network.client, _INTRODUCTION) as regulars:
+            regulars.requests()
         for number, rate in enumerate(rules.rates):
             _let_queues_drain(answers)
             yield _point(stage.network, source, answers, rate, rules.schedule(number))
@@ -119,7 +129,10 @@ def _point(
         requests = running.enter_context(visiting(network.client, schedule)).requests()
         sent = flood.stop() if rate else None
     reached, answered = (sent.rate, (answers() - before) / sent.seconds) if sent else (0, 0)
-    return Point(rate, reached, answered, requests[:ADDRESSES], requests[ADDRESSES:])
+    regulars, first, returning = _INTRODUCTION.sources(), list[Request](), list[Request]()
+    for (_, address), request in zip(schedule.visits(), requests, strict=True):
+        (returning if address in regulars else first).append(request)
+    return Point(rate, reached, answered, first, returning)
 
 
 def _let_queues_drain(answers: Callable[[], int]) -> None:
