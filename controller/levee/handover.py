@@ -1,8 +1,9 @@
 """What the gate and the other defences tell one another, so that a service may have all. Pure.
 
 Admission cannot tell bots from visitors, and its limit keeps a server so quick that the gate would
-suspect nothing. The gate cannot see a full link. So the gate tries a crowd first, and one in which
-it finds no bots is then left to admission.
+suspect nothing. The gate cannot see a full link. So the gate tries a crowd first, and until it
+finds bots it refuses only what the server has no room for. Once the server is calm, admission
+takes over.
 
 A flood drops the gate's probes until its limit lands, which is no reason to challenge visitors.
 """

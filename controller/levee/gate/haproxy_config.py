@@ -65,6 +65,7 @@ def preamble(commands: int) -> Iterator[str]:
         "global",
         f"nbthread {threads}",
         f"fd-hard-limit {_DESCRIPTORS}",
+        "tune.pattern.cache-size 0",  # Headers seldom repeat, so it costs more than it saves.
         "ssl-load-extra-files none",
         "ssl-default-bind-options ssl-min-ver TLSv1.2",
         f"stats socket fd@{commands} level admin",

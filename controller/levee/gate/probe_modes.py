@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from levee.holds import Hold
+
 HOLD_SECONDS = 5.0
 """How long all must be well before suspicion ends."""
 RELEARN_SECONDS = 300.0
@@ -51,7 +53,7 @@ class Gauge:
         self._normal_below, self._attack_above = normal_below, attack_above
         self._baseline = self._average = min(baseline or _FIRST_GUESS, _SLOWEST_BASELINE)
         self._samples = _FIRST_SAMPLES if is_trusted else 0
-        self._hold = HOLD_SECONDS
+        self._hold = Hold(HOLD_SECONDS, _LONGEST_HOLD_SECONDS, _RELAPSE_SECONDS)
         self._sampled_at = self._troubled_at = self._knocked_at = self._changed_at = -math.inf
 
     @property
@@ -128,16 +130,15 @@ class Gauge:
         self.is_trusted |= now >= self._troubled_at + _TRUSTED_AFTER_SECONDS
 
     def _suspect(self, now: float) -> None:
-        is_relapse = now < self._changed_at + _RELAPSE_SECONDS
-        self._hold = min(2 * self._hold, _LONGEST_HOLD_SECONDS) if is_relapse else HOLD_SECONDS
+        self._hold.begin(now)
         self.is_suspected = True
         self._changed_at = self._knocked_at = now
 
     def _reconsider(self, now: float) -> None:
         doubt = RELEARN_SECONDS if self.is_trusted else _TRUSTED_AFTER_SECONDS
-        if now >= self._troubled_at + self._hold:
+        if now >= self._troubled_at + self._hold.seconds:
             self.is_suspected = self.is_pressed = False
-            self._changed_at = now
+            self._hold.troubled_at = now
         elif now >= self._knocked_at + doubt and self._average > self.load.normal:
             self._baseline = min(self._average, _SLOWEST_BASELINE)
             self._knocked_at = now

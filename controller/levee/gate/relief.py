@@ -9,6 +9,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from levee.gate.judge import BOTNET_RATE
+from levee.holds import Hold
 
 PERIOD_SECONDS = 1.0
 
@@ -66,25 +67,22 @@ class Patience:
     """How long all must be well. It doubles when trouble returns, so pulses gain less each time."""
 
     def __init__(self, seconds: float) -> None:
-        self._least = self._seconds = seconds
+        self._hold = Hold(seconds, _LONGEST_PATIENCE, _RELAPSE_SECONDS)
         self._well_since: float | None = None
-        self._ended = -math.inf
         self._troubled = False
 
     def is_over(self, troubled: bool, well: bool, now: float) -> bool:
         if troubled and not self._troubled:
-            relapsed = now - self._ended < _RELAPSE_SECONDS + self._seconds
-            longest = max(_LONGEST_PATIENCE, self._least)
-            self._seconds = min(2 * self._seconds, longest) if relapsed else self._least
+            self._hold.begin(now)
         if self._troubled and not troubled:
-            self._ended = now
+            self._hold.troubled_at = now + self._hold.seconds
         self._troubled = troubled
         if not (troubled and well):
             self._well_since = None
             return False
         if self._well_since is None:
             self._well_since = now
-        return now - self._well_since >= self._seconds
+        return now - self._well_since >= self._hold.seconds
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ class Rules:
             yield "http-request del-header authorization if holder answering"
         # A body that drips takes no place at the server until it is whole, or fills a buffer.
         yield "acl announces_body req.hdr_val(content-length) gt 0"
-        yield f"http-request wait-for-body time {_BODY_SECONDS}s if announces_body holder"
+        yield f"http-request wait-for-body time {_BODY_SECONDS}s if !whole announces_body holder"
         yield f"acl strained var({Variable.STRAINED.of(self._number)}) -m int 1"
         yield "acl crowded queue gt 0"
         yield "http-request allow if holder guarded !own_path !greedy !strained !crowded"
@@ -172,10 +172,11 @@ class Rules:
         # A server might take a header to end at a NUL.
         yield r"http-request deny deny_status 400 if { req.hdrs -m reg '\x00' }"
         # It drops a Content-Length beside chunks, but still expects those bytes after the last.
+        yield "acl has_body req.body_size gt 0"
         yield "acl chunked req.hdr_cnt(transfer-encoding) gt 0"
         yield "acl measured req.body_len,set-var(txn.length) -m found"
         yield "acl expects_more req.body_size,sub(txn.length) gt 0"
-        yield "http-request deny deny_status 400 if chunked whole measured expects_more"
+        yield "http-request deny deny_status 400 if has_body chunked whole measured expects_more"
 
     def _find_client(self, peer: str) -> Iterator[str]:
         if self._forwarded:
