@@ -5,8 +5,13 @@
 // Keeps pointers into the packet within what the verifier accepts; no linear frame is longer.
 #define LAST_OFFSET 0x3fff
 
-// Makes clang load from the frame again, instead of carrying values in registers.
-#define PATHS_MEET asm volatile("" : : : "memory")
+// Makes clang load from the frame again, instead of carrying values in registers. Unless it is
+// given a register, clang spills the frame's own address and reloads it for every access.
+#define PATHS_MEET {                                    \
+    register typeof(frame) pinned asm("r9") = frame;    \
+    asm volatile("" : "+r"(pinned) : : "memory");       \
+    frame = pinned;                                     \
+}
 
 // Long-lived variables. The stack is too small for them, and the verifier would follow each.
 // Each frame is followed by room for the metadata that a clone brings.
