@@ -23,7 +23,9 @@ control Fit(in headers_t hdr, inout metadata_t meta, out bool fits) {
         fits = NEAR(hdr.tcp.seq, meta.server_ack, reach & ~STEERED);
 
         if (phase == SPLICED || phase == DIRECT) {
+            // What the server has sent wraps at 4 GB, so that alone would doubt too much.
             meta.doubted = !fits || (behind != 0 && (behind > LARGEST_WINDOW || CLOSED(meta.state)
+                || (behind > IN_FLIGHT && behind > server_next - meta.origin)
                 || LEASE_AGE >= SECOND));
         } else {
             SLOW_PATH;

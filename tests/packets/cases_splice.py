@@ -5,7 +5,21 @@ from dataclasses import replace
 from scapy.layers.inet import TCP
 
 from packets.case import SAME, Step, case
-from packets.frames import ETHERNET_MSS, E, M, N, S, T, TooBig, W, client, cookie, sack, server
+from packets.frames import (
+    ETHERNET_MSS,
+    E,
+    Late,
+    M,
+    N,
+    S,
+    T,
+    TooBig,
+    W,
+    client,
+    cookie,
+    sack,
+    server,
+)
 from packets.talks import (
     ACK,
     CHALLENGE,
@@ -69,6 +83,15 @@ def reopened(first_seq):
             "opened",
         ),
     ]
+
+
+@Late
+def LOOKALIKE(place):
+    """A first number within the old window, whose cookie might acknowledge old data."""
+    for first_seq in range(X + 2, X + 2000, 2):
+        behind = COOKIE.at(place) - cookie(first_seq, 1460, 7, True, True).at(place)
+        if 2**23 < behind % 2**32 < 2**30:
+            return first_seq
 
 
 ASK_AGAIN = Step(ACK, SERVER_SYN, "opened")
@@ -237,6 +260,7 @@ CASES = [
     ),
     case("a port is reused after RST", *SPLICE, upload("RA"), *reopened(X + 10)),
     case("a port is reused at once from outside the window", *SPLICE, *reopened(X + 2**20)),
+    case("a port is reused at once from within the window", *SPLICE, *reopened(LOOKALIKE)),
     case(
         "a port is reused after a lost RST",
         *SPLICE,

@@ -92,7 +92,14 @@ def cookie(first_seq, mss, scale=None, sack=False, timestamps=False, at=0, key=K
         addresses = ip_address(place.client).packed + ip_address(place.server).packed
         options = {"mss": resolved(mss, place), "scale": scale, "sack": sack}
         return reference.cookie(
-            *(key, addresses, place.ports, first_seq, place.start + at, generation),
+            *(
+                key,
+                addresses,
+                place.ports,
+                resolved(first_seq, place),
+                place.start + at,
+                generation,
+            ),
             **options,
             timestamps=timestamps,
         )
