@@ -9,7 +9,7 @@ from pathlib import Path
 from finsy.proto import p4i
 
 from levee import config, config_file
-from levee.control_server import Tell as Tell
+from levee.control_server import Tell
 from levee.errors import LeveeError
 from levee.p4runtime import tables
 from levee.p4runtime.pipeline import Schema
