@@ -62,7 +62,7 @@ def test_the_table_fits_a_terminal_and_says_what_fell_short_or_did_not_run():
         console.print(report.printable(contest()))
     text = " ".join(printed.get().split())
     assert "990 990 0.0% - 100.0% 1,500.0 1,500.0 *1,234,567 1,234,000 0.0%" in text
-    assert re.search("short of 2,000,000 SYNs.*here 2 of 2.*SYNPROXY did not run: absent", text)
+    assert re.search("short .* 2,000,000 SYNs.*here 2 of 2.*SYNPROXY did not run: absent", text)
 
 
 def test_the_plot_has_the_rates_that_were_reached():

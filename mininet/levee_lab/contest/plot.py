@@ -7,7 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, NullLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from levee_lab.contest.contenders import CONTENDERS
 from levee_lab.contest.results import Contest, Point, latency_ms
@@ -81,7 +81,7 @@ def _scales(band: SubFigure, served: Axes, latency: Axes, points: Sequence[Point
     served.yaxis.set_major_formatter(PercentFormatter(1))
     latency.set(yscale="log", ylim=(0.1, 2 * _FAILED_MS), ylabel="Latency (ms)")
     latency.set_yticks([1, 10, 100, 1000, _FAILED_MS], ["1", "10", "100", "1,000", "failed"])
-    latency.yaxis.set_minor_locator(NullLocator())
+    latency.minorticks_off()
     band.supxlabel(_RATE_LABEL, fontsize="medium")
 
 

@@ -91,8 +91,8 @@ class Contest:
         short = {p.asked for points in self.curves.values() for p in points if p.fell_short}
         if short:
             yield (
-                f"* The source fell short of {' and '.join(f'{n:,}' for n in sorted(short))} SYNs "
-                "a second. Its core also does the kernel's work on each SYN, so a costlier defence "
+                f"* The source fell short of a rate of {min(short):,} SYNs a second or more. "
+                "Its core also does the kernel's work on each SYN, so a costlier defence "
                 "slows it down, as does a busy machine."
             )
 
