@@ -95,11 +95,12 @@ def _jobs(site: Site, count: int) -> dict[str, Callable[[], bool]]:
     return {
         "levee init": init,
         "levee run, to protected": restart,
+        # These ask for no status, so the scrape need not wait out the pause that polling earned.
+        "levee events": list_events,
+        "levee check": check,
         "a first scrape": lambda: watch_rows.scrape(site).count(b"levee_service_info{") == count,
         "levee top's first screen": top,
         "levee status": lambda: said("status").count(", floods: ") == count,
-        "levee events": list_events,
-        "levee check": check,
         "levee reload": lambda: said("reload") == "reloaded\n",
     }
 
