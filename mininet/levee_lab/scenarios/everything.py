@@ -2,16 +2,16 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from levee.floods.settings import Floods
-from levee_lab import bots, browser, website
-from levee_lab.agents import attacks, staging
+from levee_lab import browser, website
+from levee_lab.agents import staging
 from levee_lab.bottleneck import Bottleneck
 from levee_lab.errors import LabError
-from levee_lab.flood import BotnetSource, SynSource
+from levee_lab.mix import Kind, Mix, Wave
 from levee_lab.protection import Levee, Target
 from levee_lab.results import Figure
 from levee_lab.scenario import Options, Scenario, Setup, Stage
@@ -34,47 +34,21 @@ _POLL_SECONDS = 0.2
 _NEWCOMERS = Schedule(seconds=0.4)
 
 
-class Onslaught:
+class Onslaught(Mix):
     """The attacks, with all rates and the last hop's at `scale` times the above."""
 
     def __init__(self, stage: Stage, scale: float) -> None:
-        self._attacker, self._scale = stage.network.attacker, scale
-        self._syns, self._datagrams = SynSource(stage.work_dir), BotnetSource(stage.work_dir)
-        self._bots = round(BOTS * scale)
-        self._running = stage.cleanup.enter_context(ExitStack())
-        stage.network.let_bots_hear(self._bots)
+        bots = round(BOTS * scale)
+        waves = [
+            Wave(Kind.SYN_FLOOD, round(SYNS_PER_SECOND * scale)),
+            Wave(Kind.BOTNET_FLOOD, round(DATAGRAMS_PER_SECOND * scale)),
+            Wave(Kind.HTTP_BOTS, bots * REQUESTS_PER_BOT, bots=bots),
+            Wave(Kind.SLOW_CONNECTIONS, SLOW_CONNECTIONS),
+        ]
+        super().__init__(stage, waves)
         # A limit leaves a flood its floor, which the hop must carry at any scale.
         hop = max(round(LAST_HOP_PACKETS_PER_SECOND * scale), 2 * Floods().floor)
         Bottleneck(stage.network, hop)
-
-    def arm(self) -> None:
-        """Before each `start`."""
-        self._waiting = [
-            self._running.enter_context(self._attacker.running_module(*command))
-            for command in (
-                (attacks.__name__, "slow_connections", SLOW_CONNECTIONS),
-                (bots.__name__, bots.Tactic.IGNORE, self._bots, self._bots * REQUESTS_PER_BOT),
-            )
-        ]
-
-    def start(self, seconds: float) -> None:
-        for process in self._waiting:
-            print(seconds, file=process.stdin, flush=True)
-        syns, datagrams = (round(r * self._scale) for r in (SYNS_PER_SECOND, DATAGRAMS_PER_SECOND))
-        floods = (
-            self._syns.flooding(self._attacker, port=website.PORT, rate=syns, seconds=seconds),
-            self._datagrams.flooding(self._attacker, rate=datagrams, seconds=seconds),
-        )
-        self._floods = [self._running.enter_context(flood) for flood in floods]
-
-    def stop(self) -> list[float]:
-        """Returns the rates that the two floods reached."""
-        rates = [flood.stop().rate for flood in self._floods]
-        for process in self._waiting:
-            if process.poll():
-                raise LabError(f"an attack failed:\n{process.communicate()[1]}")
-        self._running.close()
-        return rates
 
 
 def unsettled(service: Mapping[str, Any]) -> list[str]:
@@ -98,7 +72,7 @@ class Everything:
     def finish(self) -> list[Figure]:
         levee = self._stage.levee
         found = levee.service(levee.first_service)["defences"] if levee else {}
-        syn_rate, flood_rate = self._onslaught.stop()
+        syn_rate, flood_rate, *_ = self._onslaught.stop()
         blocked = normal_after = is_normal = None
         if levee:
             normal_after = _await_normal(levee)
@@ -110,8 +84,8 @@ class Everything:
 
         return [
             Figure("honest_blocked", "Honest clients blocked", blocked),
-            Figure("syn_rate", "Forged SYNs a second", round(syn_rate)),
-            Figure("flood_rate", "UDP packets a second", round(flood_rate)),
+            Figure("syn_rate", "Forged SYNs a second", round(syn_rate or 0)),
+            Figure("flood_rate", "UDP packets a second", round(flood_rate or 0)),
             Figure("bots_banned", "Banned by the gate", count("gate", "banned")),
             Figure("agent_banned", "Banned by the agent", count("agent", "banned")),
             Figure("back_to_normal", "Back to normal (1 is yes)", is_normal),
