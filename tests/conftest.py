@@ -21,7 +21,9 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
-        "--full-size", action="store_true", help="send 10 MB in every bulk transfer on BMv2 too"
+        "--full-size",
+        action="store_true",
+        help="send 10 MB in BMv2's bulk transfers too, and compile the lesson for both switches",
     )
 
 

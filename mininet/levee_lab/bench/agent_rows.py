@@ -23,6 +23,7 @@ from levee_lab.bench.results import (
     typical,
 )
 from levee_lab.bench.sites import WEB, Sites
+from levee_lab.bench.timers import cpu_seconds
 from levee_lab.host import Host, Process, python
 from levee_lab.protection import Levee, Target
 from levee_lab.waiting import wait_until
@@ -81,9 +82,9 @@ def overhead(sites: Sites) -> Iterator[Result]:
         without, watched, shares = [], [], []
         for _ in range(sites.settings.rounds(12)):
             without.append(requests_a_second(signal.SIGSTOP))
-            before = _cpu_seconds(site.agent)
+            before = cpu_seconds(site.agent.pid)
             watched.append(requests_a_second(signal.SIGCONT))
-            shares.append(100 * (_cpu_seconds(site.agent) - before) / _SECONDS)
+            shares.append(100 * (cpu_seconds(site.agent.pid) - before) / _SECONDS)
         site.check()
     lost = [100 * (1 - ratio) for ratio in ratios(watched, without)]
     detail = f"{typical(watched)} requests a second; without the agent {typical(without)}"
@@ -103,7 +104,3 @@ def memory(sites: Sites) -> Iterator[Result]:
     yield Result(
         "The agent's memory with a million clients", [peak * 1024 / 1e6], "MB", at_most(100), detail
     )
-
-
-def _cpu_seconds(process: Process) -> float:
-    return int(procfs.read(f"/proc/{process.pid}/schedstat").split()[0]) / 1e9

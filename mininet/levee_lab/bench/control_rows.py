@@ -19,7 +19,6 @@ from levee.state_dir import StateDir
 from levee_lab.bench import addresses, floods, frames, kernel
 from levee_lab.bench.addresses import MANY_PREFIXES, PREFIXES
 from levee_lab.bench.frames import ACK, STAMPS, Bytes, Clients, Parsed, Segments
-from levee_lab.bench.growth import timed
 from levee_lab.bench.results import (
     Result,
     WrongOutcomeError,
@@ -31,6 +30,7 @@ from levee_lab.bench.results import (
 )
 from levee_lab.bench.sites import STRATEGY_PORTS, WEB, Settings, Site, Sites
 from levee_lab.bench.splices import Splices
+from levee_lab.bench.timers import timed
 from levee_lab.protection import START_SECONDS
 from levee_lab.results import percentile
 from levee_lab.waiting import wait_until

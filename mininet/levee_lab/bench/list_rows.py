@@ -11,9 +11,9 @@ from typing import Any
 from levee.addresses import packing
 from levee_lab.bench import addresses, kernel
 from levee_lab.bench.addresses import MANY_PREFIXES
-from levee_lab.bench.growth import expect, timed
-from levee_lab.bench.results import Result, WrongOutcomeError, at_most, number
+from levee_lab.bench.results import Result, WrongOutcomeError, at_most, expect, number
 from levee_lab.bench.sites import WEB, Site, Sites
+from levee_lab.bench.timers import timed
 from levee_lab.host import Process
 
 _CHANGED = MANY_PREFIXES // 100

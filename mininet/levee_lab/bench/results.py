@@ -15,6 +15,11 @@ class NotMeasurableError(LabError):
     """This machine lacks or refuses something that the row needs."""
 
 
+def expect(found: object, wanted: object) -> None:
+    if found != wanted:
+        raise WrongOutcomeError(f"expected {wanted}, and found {found}")
+
+
 @dataclass(frozen=True)
 class Goal:
     bound: float

@@ -16,6 +16,17 @@ from levee_lab.bench import (
     watch_rows,
 )
 from levee_lab.bench.results import Gap, Result
+from levee_lab.bench.scale import (
+    agent,
+    bans,
+    commands,
+    defences,
+    gate,
+    lab,
+    lists,
+    p4runtime,
+    whitelist,
+)
 from levee_lab.bench.sites import Sites
 from levee_lab.errors import LabError
 from levee_xdp.errors import SwitchError
@@ -53,6 +64,15 @@ ROWS: dict[str, Callable[[Sites], Iterator[Result | Gap]]] = {
     "watching": watch_rows.watching,
     "commands": control_rows.commands,
     "memory": control_rows.memory,
+    "scale-commands": commands.run,
+    "scale-lists": lists.run,
+    "scale-bans": bans.run,
+    "scale-whitelist": whitelist.run,
+    "scale-p4runtime": p4runtime.run,
+    "scale-gate": gate.run,
+    "scale-defences": defences.run,
+    "scale-agent": agent.run,
+    "scale-lab": lab.run,
 }
 
 

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
+
 from levee_bmv2 import switch as bmv2
 from levee_lab import plan, website
 from levee_lab.bench import floods, peers
@@ -24,6 +26,7 @@ from levee_lab.bench.results import (
 )
 from levee_lab.bench.sites import EACH_STRATEGY, STRATEGY_PORTS, WEB, Site, Sites
 from levee_lab.bench.splices import engage, live_splices
+from levee_lab.bench.timers import cpu_seconds
 from levee_lab.flood import MAX_RATE
 from levee_lab.host import Host
 from levee_lab.network import Network
@@ -157,9 +160,9 @@ def strategies_on_bmv2(sites: Sites) -> Iterator[Result]:
         network = own.levee(EACH_STRATEGY, PREFIXES, Target.BMV2).network
 
         def microseconds(name: str) -> float:
-            before = _cpu_ns_of(bmv2.PROGRAM)
+            before = _cpu_seconds_of(bmv2.PROGRAM)
             volley = floods.volley(sites.source, network, 0.5, STRATEGY_PORTS[name], _BMV2_RATE)
-            return (_cpu_ns_of(bmv2.PROGRAM) - before) / 1e3 / volley.check(name).answered
+            return (_cpu_seconds_of(bmv2.PROGRAM) - before) * 1e6 / volley.check(name).answered
 
         runs = [partial(microseconds, name) for name in STRATEGY_PORTS]
         costs = _interleaved(runs, sites.settings.rounds(5))
@@ -220,11 +223,7 @@ def _synproxy_cookies(server: Host) -> int:
     return sum(int(core.split()[names.split().index("cookie_valid")], 16) for core in cores)
 
 
-def _cpu_ns_of(program: str) -> int:
-    """Of all its threads. In the sealed lab, /proc shows only the lab's own processes."""
-    return sum(
-        int(thread.read_text().split()[0])
-        for process in Path("/proc").glob("[0-9]*")
-        if (process / "cmdline").read_bytes().startswith(program.encode())
-        for thread in process.glob("task/*/schedstat")
-    )
+def _cpu_seconds_of(program: str) -> float:
+    """In the sealed lab, /proc shows only the lab's own processes."""
+    processes = psutil.process_iter(["cmdline"])
+    return cpu_seconds(*(each.pid for each in processes if each.info["cmdline"][:1] == [program]))

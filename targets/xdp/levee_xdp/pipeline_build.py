@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -66,11 +67,13 @@ def main() -> None:
     names = sys.argv[1:] or NAMES
     if not set(names) <= set(NAMES):
         sys.exit(f"name any of {', '.join(NAMES)}, or none for all")
+    if not shutil.which("p4c-bm2-ss"):
+        sys.exit("p4c-bm2-ss is not on PATH. Install p4c from the P4 project's packages.")
     try:
         with ThreadPoolExecutor() as pool:
             list(pool.map(build, names, map(committed, names)))
-    except FileNotFoundError:
-        sys.exit("p4c-bm2-ss is not on PATH. Install p4c from the P4 project's packages.")
+    except FileNotFoundError as error:
+        sys.exit(f"{error.filename} is included, but missing.")
     except subprocess.CalledProcessError:
         sys.exit("p4c refused the program; the committed pipelines are unchanged.")
 

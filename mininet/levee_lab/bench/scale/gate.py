@@ -4,10 +4,8 @@ Most figures are CPU time, which other work on the machine disturbs least.
 """
 
 import re
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from http.client import HTTPConnection
@@ -22,9 +20,11 @@ from levee.gate.methods.captcha import Captcha
 from levee.gate.site import Site as GatedSite
 from levee_lab import browser, plan, website, yard
 from levee_lab.bench import gate_load
-from levee_lab.bench.results import Result, WrongOutcomeError, at_most, number
+from levee_lab.bench.results import Result, at_most, expect
+from levee_lab.bench.scale.growth import FLAT, compared, growth
 from levee_lab.bench.sites import WEB, Site, Sites
-from levee_lab.host import Host
+from levee_lab.bench.timers import cpu_seconds, timed_output
+from levee_lab.host import Host, python
 from levee_lab.linux import raise_file_limit
 from levee_lab.protection import Table
 from levee_lab.waiting import wait_until
@@ -34,8 +34,6 @@ _PEERS = "192.0.2.0/24"
 """On loopback all clients have one address, which only a proxy may do in such numbers."""
 _VISITOR = "198.51.100.10"
 _PASSWORD = "sesame"
-_FLAT = 2
-"""The most that one unit of work may cost among ten times as many."""
 _WIDE_LANE = 4096
 """What the pacer comes to with a server this quick."""
 _IDLE_SECONDS = 2
@@ -51,30 +49,11 @@ def run(sites: Sites) -> Iterator[Result]:
             yield from part(own)
 
 
-def _compare(
-    work: str, usual: int, unit: str, measure: Callable[[int], float], most: float = 10
-) -> Result:
-    return _result(work, usual, unit, [measure(usual), measure(10 * usual)], most)
-
-
-def _result(work: str, usual: int, unit: str, figures: Sequence[float], most: float = 10) -> Result:
-    small, large = figures
-    title = f"{work}, {10 * usual:,} against {usual:,}"
-    detail = f"{number(small)} and {number(large)} {unit}"
-    return Result(title, [large / small], "times as much", at_most(most), detail)
-
-
-def _cpu_seconds(*pids: int) -> float:
-    """Finer than the ticks of /proc/PID/stat."""
-    threads = (file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    return sum(int(file.read_text().split()[0]) for file in threads) / 1e9
-
-
 def _microseconds_each(gate: yard.Yard, job: Callable[[], int]) -> float:
     """What the engine spends on each of the things that the job does and counts."""
     pids = gate.engine.haproxy.pid, gate.engine.clerk.pid
-    before, count = _cpu_seconds(*pids), job()
-    return 1e6 * (_cpu_seconds(*pids) - before) / count
+    before, count = cpu_seconds(*pids), job()
+    return 1e6 * (cpu_seconds(*pids) - before) / count
 
 
 def _traffic(sites: Sites) -> Iterator[Result]:
@@ -108,18 +87,18 @@ def _traffic(sites: Sites) -> Iterator[Result]:
             with host.entered(), closing(HTTPConnection(yard.ADDRESS)) as line:
                 for _ in range(rounds := 3):
                     line.request("POST", "/", body, {cookie[0]: cookie[1]})
-                    _expect(_status(line), 200)
+                    expect(_status(line), 200)
             return rounds
 
         return _microseconds_each(gate, post) / 1000
 
-    unit, secure = "µs a request", _URL.replace("http", "https")
+    unit, secure = "µs of CPU", _URL.replace("http", "https")
     clients(secure, _WARM_UP)
-    yield _compare("Clients at once", 200, unit, partial(clients, _URL), _FLAT)
-    yield _compare("TLS clients at once", 50, unit, partial(clients, secure), _FLAT)
-    yield _compare("Pass holders", 2000, unit, holders, _FLAT)
-    yield _compare("Bytes of headers", 1400, unit, lambda n: holders(size=n))
-    yield _compare("Megabytes of a body", 5, "ms", upload)
+    yield growth("A request", "clients at once", 200, partial(clients, _URL), unit, FLAT)
+    yield growth("A request", "TLS clients at once", 50, partial(clients, secure), unit, FLAT)
+    yield growth("A request", "pass holders", 2000, holders, unit, FLAT)
+    yield growth("A request", "bytes of headers", 1400, lambda n: holders(size=n), unit)
+    yield growth("An upload", "megabytes", 5, upload, "ms of CPU")
 
 
 def _challenges(sites: Sites) -> Iterator[Result]:
@@ -164,10 +143,12 @@ def _challenges(sites: Sites) -> Iterator[Result]:
         return visitors(f"digest{count // usual_users}", _sign_in, 200)
 
     unit = "µs a visitor"
-    yield _compare("Proofs of work", 100, unit, partial(visitors, "work", _prove), _FLAT)
-    yield _compare("CAPTCHAs", 10, unit, partial(visitors, "captcha", _read_picture), _FLAT)
-    yield _compare("Digest's users", usual_users, unit, sign_in, _FLAT)
-    yield _compare("Exempt paths", usual_paths, "µs a challenge", strangers, _FLAT)
+    yield growth("A proof of work", "visitors", 100, partial(visitors, "work", _prove), unit, FLAT)
+    yield growth(
+        "A CAPTCHA", "visitors", 10, partial(visitors, "captcha", _read_picture), unit, FLAT
+    )
+    yield growth("A Digest login", "users", usual_users, sign_in, unit, FLAT)
+    yield growth("A challenge", "exempt paths", usual_paths, strangers, "µs of CPU", FLAT)
 
 
 _Answer = Callable[[HTTPConnection, GatedSite, str], None]
@@ -183,16 +164,16 @@ end
 
 def _prove(line: HTTPConnection, site: GatedSite, text: str) -> None:
     line.request("GET", browser.solved(_challenge(text), site.gate.difficulty))
-    _expect(_status(line), 303)
+    expect(_status(line), 303)
 
 
 def _read_picture(line: HTTPConnection, site: GatedSite, text: str) -> None:
     challenge = _challenge(text)
     line.request("GET", f"{pages.PICTURE_PATH}?challenge={challenge}")
-    _expect(_status(line), 200)
+    expect(_status(line), 200)
     typed = Captcha(site.challenges).text(challenge)
     line.request("GET", f"{pages.ANSWER_PATH}?challenge={challenge}&text={typed}")
-    _expect(_status(line), 303)
+    expect(_status(line), 303)
 
 
 def _sign_in(line: HTTPConnection, site: GatedSite, text: str) -> None:
@@ -200,7 +181,7 @@ def _sign_in(line: HTTPConnection, site: GatedSite, text: str) -> None:
     proof = md5(md5("user0", site.users.realm, _PASSWORD), nonce, "1:c:auth", md5("GET:/"))
     fields = f'username="user0", uri="/", nonce="{nonce}", nc=1, cnonce=c, qop=auth'
     line.request("GET", "/", headers={"Authorization": f"Digest {fields}, response={proof}"})
-    _expect(_status(line), 307)
+    expect(_status(line), 307)
 
 
 def _challenge(text: str) -> str:
@@ -216,17 +197,15 @@ def _register(file: Path, count: int) -> None:
 
 def _commands(sites: Sites) -> Iterator[Result]:
     def seconds(*arguments: str | Path) -> float:
-        began, command = time.monotonic(), [sys.executable, "-Pm", "levee", "gate", *arguments]
-        _expect(subprocess.run(command, input=b"new\n", capture_output=True).returncode, 0)
-        return time.monotonic() - began
+        return timed_output(python("levee", "gate", *arguments), b"new\n")[0]
 
     def add_user(count: int) -> float:
         _register(file := sites.folder() / "users", count)
         spent = seconds("user", file, "ada")
-        _expect(len(users.read(file).hashes), count + 1)
+        expect(len(users.read(file).hashes), count + 1)
         return spent
 
-    yield _compare("levee gate user, among users", 1000, "s", add_user)
+    yield growth("levee gate user", "users", 1000, add_user, "s")
     yield Result("levee gate nginx", [seconds("nginx")], "s", at_most(0.3))
 
 
@@ -236,12 +215,12 @@ def _services(sites: Sites) -> Iterator[Result]:
         with sites.apart() as own:
             figures.append(_gate_services(own, count))
     works = [
-        ("A reload, by gated services", "s"),
-        ("The controller and the engine at rest, by gated services", "% of a core"),
-        ("The engine's memory, by gated services", "MB"),
+        ("A reload", "s"),
+        ("The controller and the engine at rest", "% of a core"),
+        ("The engine's memory", "MB"),
     ]
     for (work, unit), pair in zip(works, zip(*figures, strict=True), strict=True):
-        yield _result(work, usual, unit, pair)
+        yield compared(work, "gated services", usual, pair, unit)
 
 
 def _gate_services(sites: Sites, count: int) -> tuple[float, float, float]:
@@ -263,19 +242,19 @@ def _gate_services(sites: Sites, count: int) -> tuple[float, float, float]:
         known = {each["address"] for gate in gates for each in gate["servers"] if each["speaks"]}
         unknown = {str(address) for prefix in prefixes for address in prefix} - known
         for address in unknown:
-            _expect(_get(network.client, address), 200)
+            expect(_get(network.client, address), 200)
         time.sleep(0.2)
         return not unknown
 
     wait_until(are_probed, "each server to be probed", _PATIENCE_SECONDS)
     site.configure(services(17))
     began = time.monotonic()
-    _expect(site.command("reload").returncode, 0)
+    expect(site.command("reload").returncode, 0)
     reloading = time.monotonic() - began
     engine = site.status()["gate"]["processes"].values()
-    before = _cpu_seconds(site.process.pid, *engine)
+    before = cpu_seconds(site.process.pid, *engine)
     time.sleep(_IDLE_SECONDS)
-    share = (_cpu_seconds(site.process.pid, *engine) - before) / _IDLE_SECONDS
+    share = (cpu_seconds(site.process.pid, *engine) - before) / _IDLE_SECONDS
     return reloading, 100 * share, sum(psutil.Process(p).memory_info().rss for p in engine) / 1e6
 
 
@@ -291,8 +270,8 @@ def _bans(sites: Sites) -> Iterator[Result]:
         script = gate_load.in_turn(sites, (f"X-Forwarded-For: {b}" for b in islice(bots, count)))
         figures.append(_ban(site, script, count))
     seconds, worst = zip(*figures, strict=True)
-    yield _result("Bots banned at once", usual, "s", seconds)
-    yield _result("The slowest status meanwhile, by bots", usual, "ms", worst)
+    yield compared("Banning", "bots", usual, seconds, "s")
+    yield compared("The slowest status meanwhile", "bots", usual, worst, "ms")
 
 
 def _ban(site: Site, script: Path, count: int) -> tuple[float, float]:
@@ -322,8 +301,3 @@ def _status(line: HTTPConnection) -> int:
     response = line.getresponse()
     response.read()
     return response.status
-
-
-def _expect(found: object, wanted: object) -> None:
-    if found != wanted:
-        raise WrongOutcomeError(f"expected {wanted}, and found {found}")

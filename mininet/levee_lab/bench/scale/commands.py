@@ -3,9 +3,9 @@
 import json
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from ipaddress import IPv4Address
 
 from levee.config import MAX_SERVICES
@@ -13,7 +13,8 @@ from levee.state_dir import StateDir
 from levee.store.ledger import Ledger
 from levee.watch import events
 from levee_lab.bench import watch_rows
-from levee_lab.bench.results import Result, WrongOutcomeError, at_most, ratios, typical
+from levee_lab.bench.results import Result, WrongOutcomeError
+from levee_lab.bench.scale.growth import Costs, growth_of_each
 from levee_lab.bench.sites import Site, Sites
 from levee_lab.host import Host
 from levee_lab.protection import Table
@@ -27,31 +28,12 @@ _EVENTS_A_SERVICE = events.HISTORY // (10 * _LARGE)
 _LISTENERS_A_SERVICE = 2
 _ROUNDS = 3
 
-Times = dict[str, list[float]]
-
 
 def run(sites: Sites) -> Iterator[Result]:
-    small, large = (_measure(sites, count) for count in (_LARGE, 10 * _LARGE))
-    for work in small:
-        yield Result(
-            f"{work}, {10 * _LARGE} services against {_LARGE}",
-            ratios(large[work], small[work]),
-            "times as long",
-            at_most(10),
-            f"{typical(small[work])} s and {typical(large[work])} s",
-        )
+    return growth_of_each("services", _LARGE, partial(_measure, sites))
 
 
-def _measure(sites: Sites, count: int) -> Times:
-    times: Times = defaultdict(list)
-
-    def clock(work: str, job: Callable[[], bool]) -> None:
-        began = time.monotonic()
-        is_right = job()
-        times[work].append(time.monotonic() - began)
-        if not is_right:
-            raise WrongOutcomeError(f"{work} gave a wrong answer with {count} services")
-
+def _measure(sites: Sites, count: int) -> Costs:
     with sites.apart() as own:
         site = own.levee([_service(number) for number in range(count)], 0)
         _listen(site.network.server, _LISTENERS_A_SERVICE * count, own)
@@ -59,8 +41,10 @@ def _measure(sites: Sites, count: int) -> Times:
         site.config.write_text(f"{site.config.read_text()}\n[metrics]\n")
         for _ in range(sites.settings.rounds(_ROUNDS)):
             for work, job in _jobs(site, count).items():
-                clock(work, job)
-    return times
+                began = time.monotonic()
+                if not job():
+                    raise WrongOutcomeError(f"{work} gave a wrong answer with {count} services")
+                yield work, time.monotonic() - began
 
 
 def _jobs(site: Site, count: int) -> dict[str, Callable[[], bool]]:

@@ -1,4 +1,4 @@
-"""Flood detection, admission and the agent, at a usual size and at ten times it."""
+"""Flood detection and admission, at a usual size and at ten times it."""
 
 import time
 from collections import Counter
@@ -16,10 +16,11 @@ from levee.floods.detector import Detector
 from levee.floods.features import WINDOW_SECONDS, Observation, Source, Talker
 from levee.floods.settings import Floods
 from levee_lab import plan
-from levee_lab.bench import flood_rows, scale_agent
+from levee_lab.bench import flood_rows
 from levee_lab.bench.results import Result, WrongOutcomeError
+from levee_lab.bench.scale.growth import growth
 from levee_lab.bench.sites import Sites
-from levee_lab.bench.tenfold import cpu_ms, growth
+from levee_lab.bench.timers import cpu_ms
 from levee_lab.crowds.access_log import MOST_PLAYED, replay
 from levee_lab.waiting import wait_until
 
@@ -44,9 +45,6 @@ def run(sites: Sites) -> Iterator[Result]:
         "% of a core",
     )
     yield growth("Reading a log to replay", "lines", 100_000, partial(_replay, sites), "ms of CPU")
-    for part in (scale_agent.looks, scale_agent.links, scale_agent.exports):
-        with sites.apart() as own:
-            yield from part(own)
 
 
 def _flood_step(bots: int) -> float:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -9,22 +10,22 @@ from levee_lab import website
 from levee_lab.bench import addresses
 from levee_lab.bench.control_rows import proofs_of
 from levee_lab.bench.frames import Clients
-from levee_lab.bench.growth import Times, compare, expect, timed
-from levee_lab.bench.results import Result
+from levee_lab.bench.results import Result, expect
+from levee_lab.bench.scale.growth import Costs, growth_of_each
 from levee_lab.bench.sites import WEB, Site, Sites
+from levee_lab.bench.timers import timed
 from levee_lab.waiting import wait_until
 
-_SIZES = 10_000, 100_000
+_USUAL = 10_000
 _BURST = 2000
 _PATIENCE_SECONDS = 30
 
 
 def run(sites: Sites) -> Iterator[Result]:
-    small, large = (dict(_measure(sites, size)) for size in _SIZES)
-    return compare(small, large, _SIZES, "clients")
+    return growth_of_each("clients", _USUAL, partial(_measure, sites))
 
 
-def _measure(sites: Sites, size: int) -> Times:
+def _measure(sites: Sites, size: int) -> Costs:
     sources = np.unique(addresses.senders(size + 100).addresses, axis=0)[:size]
     with sites.apart() as own:
         site = own.levee([{**WEB, "mode": "always", "strategy": "auth-cookie"}], 0)

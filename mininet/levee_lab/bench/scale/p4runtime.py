@@ -6,6 +6,7 @@ so the figures are those of the server and gRPC.
 """
 
 import asyncio
+import statistics
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,8 @@ from levee.p4runtime.pipeline import DELETE, INSERT, MODIFY, Pipeline, UpdateTyp
 from levee.p4runtime.session import Endpoint, Session
 from levee_lab.bench import addresses, frames
 from levee_lab.bench.frames import ACK, STAMPS, Bytes, Parsed, Segments
-from levee_lab.bench.results import Result, WrongOutcomeError, typical
+from levee_lab.bench.results import Result, WrongOutcomeError
+from levee_lab.bench.scale.growth import FLAT, compared
 from levee_lab.bench.sites import EACH_STRATEGY, STRATEGY_PORTS, Site, Sites
 from levee_lab.network import INSIDE, OUTSIDE
 
@@ -42,9 +44,9 @@ def run(sites: Sites) -> Iterator[Result]:
         with site.network.switch.running_module("levee_xdp", site.state_dir, OUTSIDE, INSIDE):
             rounds = sites.settings.rounds(4)
             small, large = asyncio.run(_measure(site, endpoint, compiled, rounds))
-    for work, samples in large.items():
-        detail = f"at {_LARGE:,}; {typical(small[work])} at {_SMALL:,}"
-        yield Result(f"P4Runtime: {work}", samples, "µs each", detail=detail)
+    for work in large:
+        costs = (statistics.median(each[work]) for each in (small, large))
+        yield compared(work.capitalize(), "entries", _SMALL, costs, "µs each", FLAT)
 
 
 async def _measure(

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -20,8 +19,9 @@ from levee.state_dir import StateDir
 from levee_lab import linux, plan, website
 from levee_lab.agents import shop, staging
 from levee_lab.bench.results import Result, WrongOutcomeError
+from levee_lab.bench.scale.growth import growth
 from levee_lab.bench.sites import WEB, Sites
-from levee_lab.bench.tenfold import cpu_ms, growth
+from levee_lab.bench.timers import cpu_ms, timed_output
 from levee_lab.host import Host, python
 from levee_lab.waiting import wait_until
 
@@ -33,7 +33,13 @@ _POLICY = Policy.model_validate(
 )
 
 
-def looks(sites: Sites) -> Iterator[Result]:
+def run(sites: Sites) -> Iterator[Result]:
+    for part in (_looks, _links, _exports):
+        with sites.apart() as own:
+            yield from part(own)
+
+
+def _looks(sites: Sites) -> Iterator[Result]:
     """Under pressure, when each look also ranks the clients. Each has one connection."""
     linux.raise_file_limit()
     server = sites.network().server
@@ -84,7 +90,7 @@ def _held(profiler: Profiler, name: str) -> float:
     return sum(cost[name] for cost in profiler.look(time.monotonic()).held.values())
 
 
-def links(sites: Sites) -> Iterator[Result]:
+def _links(sites: Sites) -> Iterator[Result]:
     """All call at once, as they do when the controller comes back."""
     site, folder = sites.levee([dict(WEB)], 0), sites.folder()
     site.configure([{**WEB, "agent": True}])
@@ -139,7 +145,7 @@ async def _call_together(files: list[Path]) -> float:
     return time.monotonic() - began
 
 
-def exports(sites: Sites) -> Iterator[Result]:
+def _exports(sites: Sites) -> Iterator[Result]:
     """The larger log is full. A row comes each second, and a client has one in a thousand."""
     configs, now, cost = {}, time.time(), json.dumps(_COST)
     for rows in (MOST_ROWS // 10, MOST_ROWS):
@@ -170,9 +176,4 @@ def exports(sites: Sites) -> Iterator[Result]:
 
 
 def _command(config: Path, *arguments: str) -> tuple[float, bytes]:
-    began = time.monotonic()
-    command = map(str, python("levee", "-c", config, "agent", *arguments))
-    done = subprocess.run([*command], capture_output=True, check=False)
-    if done.returncode:
-        raise WrongOutcomeError(f"`levee agent {arguments[0]}` failed: {done.stderr.decode()}")
-    return time.monotonic() - began, done.stdout
+    return timed_output(python("levee", "-c", config, "agent", *arguments))

@@ -6,15 +6,17 @@ FireHOL's first level has some 7,000 entries. The rows `import` and `refresh` go
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from levee.addresses import packing
 from levee_lab.bench import addresses
-from levee_lab.bench.growth import Times, compare, expect, timed
-from levee_lab.bench.results import Result
+from levee_lab.bench.results import Result, expect
+from levee_lab.bench.scale.growth import Costs, growth_of_each
 from levee_lab.bench.sites import WEB, Site, Sites
+from levee_lab.bench.timers import timed
 
-_SIZES = 7_000, 70_000
+_USUAL = 7_000
 _STRANGER = "198.18.0.1"
 
 _FORMATS: dict[str, tuple[str, Callable[[str], str]]] = {
@@ -29,11 +31,10 @@ _FORMATS: dict[str, tuple[str, Callable[[str], str]]] = {
 def run(sites: Sites) -> Iterator[Result]:
     with sites.apart() as own:
         site, folder = own.levee([WEB], 0), own.folder()
-        small, large = (dict(_measure(site, folder, size)) for size in _SIZES)
-    return compare(small, large, _SIZES, "prefixes")
+        yield from growth_of_each("prefixes", _USUAL, partial(_measure, site, folder))
 
 
-def _measure(site: Site, folder: Path, size: int) -> Times:
+def _measure(site: Site, folder: Path, size: int) -> Costs:
     listed = list(map(packing.show, addresses.block_list(size).packed()))
     file, exported = folder / "list.txt", str(folder / "export.csv")
     load, added = ("import", str(file), "--keep-local"), f"{size:,} added"

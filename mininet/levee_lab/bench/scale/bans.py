@@ -6,6 +6,7 @@ The larger number all but fills the table, and its history is more than the ledg
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from ipaddress import IPv4Address
 from typing import Any
 
@@ -17,15 +18,16 @@ from levee.lists import verdicts
 from levee.sanctions import record
 from levee.state_dir import StateDir
 from levee_lab import plan, tier
-from levee_lab.bench import accuser
-from levee_lab.bench.growth import Times, compare, expect, timed
-from levee_lab.bench.results import Result
+from levee_lab.bench.results import Result, expect
+from levee_lab.bench.scale import accuser
+from levee_lab.bench.scale.growth import Costs, growth_of_each
 from levee_lab.bench.sites import WEB, Site, Sites
+from levee_lab.bench.timers import timed
 from levee_lab.network import Network
 from levee_lab.protection import Target
 from levee_lab.waiting import wait_until
 
-_SIZES = 13_000, 130_000
+_USUAL = 13_000
 _FIRST = int(plan.FORGED_IPV4[0])
 _PATIENCE_SECONDS = 60
 _IDLE_SECONDS = 4
@@ -42,11 +44,12 @@ def run(sites: Sites) -> Iterator[Result]:
         switch = offload[1]["switch"]
         assert isinstance(switch, dict)
         keys = "".join(f"{key} = {value!r}\n" for key, value in switch.items())
-        small, large = (dict(_measure(site, size, f"[offload.switch]\n{keys}")) for size in _SIZES)
-    return compare(small, large, _SIZES, "bans")
+        yield from growth_of_each(
+            "bans", _USUAL, partial(_measure, site, f"[offload.switch]\n{keys}")
+        )
 
 
-def _measure(site: Site, size: int, offload: str) -> Times:
+def _measure(site: Site, offload: str, size: int) -> Costs:
     sources, (one, two, three) = (_FIRST, _FIRST + size), (_address(n) for n in range(3))
     began = time.monotonic()
     imposed = _accuse(site, sources=sources, seconds=3600)

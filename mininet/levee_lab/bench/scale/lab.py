@@ -1,19 +1,22 @@
 """Times the lab itself, with its usual 20 clients and 50 requests a second, and with ten times."""
 
 import json
-import subprocess
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from levee_lab import plots, report
-from levee_lab.bench.results import Result, WrongOutcomeError, at_most, number
+from levee_lab.bench.results import Result, WrongOutcomeError, at_most
+from levee_lab.bench.scale.growth import growth
 from levee_lab.bench.sites import Sites
+from levee_lab.bench.timers import timed_output
 from levee_lab.host import Argument, python
 from levee_lab.results import Comparison, Half, Sample, Span
 from levee_lab.visitors import Request, Schedule
 
+_CLIENTS = 20
 _SECONDS = 2
 _SCENARIO = """
 seconds = {seconds}
@@ -34,23 +37,21 @@ def run(sites: Sites) -> Iterator[Result]:
             ("levee lab run, beyond its schedule", _run),
             ("Its report, for a schedule of 10 s", _report),
         ):
-            usual, tenfold = (measure(scale, Path(folder)) for scale in (1, 10))
-            detail = f"{number(usual)} s; with ten times the clients {number(tenfold)} s"
-            yield Result(work, [tenfold / usual], "times", at_most(10), detail)
+            yield growth(work, "clients", _CLIENTS, partial(measure, Path(folder)), "s")
 
 
 def _timed(*arguments: Argument, expected: str) -> float:
-    began, command = time.monotonic(), map(str, python("levee", "lab", *arguments))
-    done = subprocess.run(list(command), input="", capture_output=True, text=True)
-    if done.returncode or expected not in done.stdout:
-        raise WrongOutcomeError(f"levee lab {arguments[0]} said: {done.stdout}{done.stderr}")
-    return time.monotonic() - began
+    seconds, output = timed_output(python("levee", "lab", *arguments))
+    if expected.encode() not in output:
+        raise WrongOutcomeError(f"levee lab {arguments[0]} said: {output!r}")
+    return seconds
 
 
-def _run(scale: int, folder: Path) -> float:
+def _run(folder: Path, clients: int) -> float:
+    scale = clients // _CLIENTS
     blocked = [f"198.18.{n // 128}.{n % 128 * 2}" for n in range(100 * scale)]
     file, rate = folder / "scale.toml", 50 * scale
-    sizes = {"seconds": _SECONDS, "rate": rate, "addresses": 20 * scale, "blocked": blocked}
+    sizes = {"seconds": _SECONDS, "rate": rate, "addresses": clients, "blocked": blocked}
     file.write_text(_SCENARIO.format(**sizes))
     seconds = _timed("run", file, "--output", folder, expected="Report")
     for half in json.loads((folder / "results.json").read_text()).values():
@@ -59,7 +60,8 @@ def _run(scale: int, folder: Path) -> float:
     return seconds - 2 * _SECONDS
 
 
-def _report(scale: int, folder: Path) -> float:
+def _report(folder: Path, clients: int) -> float:
+    scale = clients // _CLIENTS
     visits = Schedule(seconds=10, per_second=50 * scale).visits()
     requests = [Request(due, 0.001 * (1 + due), None) for due, _ in visits]
     samples = [Sample(n / 4, {"forwarded": n * 100 * scale}) for n in range(41)]

@@ -1,0 +1,1 @@
+"""Each feature at a usual size and at ten times that size."""
