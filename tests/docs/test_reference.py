@@ -164,4 +164,4 @@ def test_every_scenario_has_its_figures():
 
 def test_every_row_of_the_benchmark_has_its_method():
     rows = cells("docs/performance.md", "Method")
-    assert {each for _, row in rows for each in code_in(row["Row"])} >= ROWS.keys()
+    assert sorted(each for _, row in rows for each in code_in(row["Row"])) == sorted(ROWS)
