@@ -108,11 +108,12 @@ def wrk(
     *arguments: str,
     connections: int = CONNECTIONS,
     cores: Collection[int] = (),
+    seconds: int = 1,
 ) -> Run:
-    """For one second."""
     output = host.run(
         *("taskset", "--cpu-list", ",".join(map(str, cores or os.sched_getaffinity(0)))),
-        *("wrk", "-t1", f"-c{connections}", "-d1s", "-s", str(script), url, "--", *arguments),
+        *("wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(script), url),
+        *("--", *arguments),
     )
     if "Socket errors" in output:
         raise WrongOutcomeError(f"connections failed:\n{output}")

@@ -37,6 +37,7 @@ _PASSWORD = "sesame"
 _WIDE_LANE = 4096
 """What the pacer comes to with a server this quick."""
 _IDLE_SECONDS = 2
+_HANDSHAKE_SECONDS = 3
 _REQUESTS_A_CLIENT = 5
 _WARM_UP = 10
 _PATIENCE_SECONDS = 60
@@ -69,7 +70,8 @@ def _traffic(sites: Sites) -> Iterator[Result]:
     gate.call(gate.engine.pace(0, Pace(main=_WIDE_LANE)))
 
     def timed(script: Path, url: str = _URL, connections: int = gate_load.CONNECTIONS) -> float:
-        load = partial(gate_load.wrk, host, script, url, connections=connections)
+        seconds = 1 if url == _URL else _HANDSHAKE_SECONDS
+        load = partial(gate_load.wrk, host, script, url, connections=connections, seconds=seconds)
         return _microseconds_each(gate, lambda: load().checked(refused=False).requests)
 
     def holders(passes: int = 1000, size: int = 0) -> float:
