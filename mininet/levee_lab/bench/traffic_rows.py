@@ -225,5 +225,5 @@ def _synproxy_cookies(server: Host) -> int:
 
 def _cpu_seconds_of(program: str) -> float:
     """In the sealed lab, /proc shows only the lab's own processes."""
-    processes = psutil.process_iter(["cmdline"])
+    processes = psutil.process_iter(["cmdline"], ad_value=[])
     return cpu_seconds(*(each.pid for each in processes if each.info["cmdline"][:1] == [program]))
