@@ -83,3 +83,16 @@ def test_a_file_of_users_may_come_from_any_editor(tmp_path):
         file.write_text(f"{ADA}\n{second}\n")
         with pytest.raises(LeveeError, match="users:2: "):
             users.read(file)
+
+
+def test_comments_in_the_users_file_stay_in_place(tmp_path):
+    file, digest = tmp_path / "users", "0" * 32
+    file.write_text(f"# Staff\nada:Levee:{digest}\n\n  # Guests\nbo:Levee:{digest}\n")
+    registered = users.read(file)
+    registered.set_password("ada", "new")
+    registered.set_password("cy", "new")
+    del registered.hashes["bo"]
+    users.write(file, registered)
+    starts = [line.partition(":")[0] for line in file.read_text().splitlines()]
+    assert starts == ["# Staff", "ada", "ada", "", "  # Guests", "cy", "cy"]
+    assert users.read(file) == registered

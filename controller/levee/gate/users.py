@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,8 @@ class Users:
     realm: str = "Levee"
     hashes: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
     """By name and algorithm."""
+    lines: list[str] = field(default_factory=list, repr=False, compare=False)
+    """The file as it was read, so that its comments stay where they are."""
 
     @property
     def algorithms(self) -> list[str]:
@@ -43,7 +46,7 @@ def read(file: Path) -> Users:
     realm = None
     hashes: dict[str, dict[str, str]] = {}
     for number, line in enumerate(map(str.strip, lines), 1):
-        if not line or line.startswith("#"):
+        if _is_remark(line):
             continue
         if not (parts := _LINE.fullmatch(line)):
             raise LeveeError(f"{file}:{number}: not NAME:REALM:HASH; use `levee gate user`")
@@ -51,26 +54,37 @@ def read(file: Path) -> Users:
         if parts[2] != realm:
             raise LeveeError(f"{file}:{number}: a second realm; keep only the users of {realm!r}")
         hashes.setdefault(parts[1], {})[_ALGORITHMS[len(parts[3])]] = parts[3].lower()
-    users = Users(realm, hashes) if realm else Users()
+    users = Users(realm, hashes, lines) if realm else Users(lines=lines)
     if not users.algorithms:
         raise LeveeError(f"{file}: some users have only MD5 and some only SHA-256; set them anew")
     return users
 
 
 def write(file: Path, users: Users) -> None:
-    lines = (
-        f"{name}:{users.realm}:{value}\n"
-        for name, own in users.hashes.items()
-        for value in own.values()
-    )
     file = file.resolve()
     draft = file.with_name(f"{file.name}.new")
     try:
         with open(draft, "w", encoding="utf-8", opener=_private) as output:
-            output.writelines(lines)
+            output.writelines(f"{line}\n" for line in _lines_of(users))
         draft.replace(file)
     except OSError as error:
         raise LeveeError(f"{file}: {error.strerror}") from None
+
+
+def _lines_of(users: Users) -> Iterator[str]:
+    unwritten = dict(users.hashes)
+
+    def entries(name: str) -> list[str]:
+        return [f"{name}:{users.realm}:{each}" for each in unwritten.pop(name, {}).values()]
+
+    for line in users.lines:
+        yield from [line] if _is_remark(line) else entries(line.strip().partition(":")[0])
+    for name in list(unwritten):
+        yield from entries(name)
+
+
+def _is_remark(line: str) -> bool:
+    return line.lstrip()[:1] in ("", "#")
 
 
 def _private(path: str, flags: int) -> int:
