@@ -1,7 +1,6 @@
 """The ways in which ordinary connections open, idle and end."""
 
 import socket
-import time
 from collections.abc import Callable
 
 import pytest
@@ -10,7 +9,6 @@ from levee_lab.waiting import wait_until
 from traffic.rig import Rig
 from traffic.tcp import PROMPTLY, Connection, abort, info, receive, statistic, vanish
 
-QUICKEST_REBOOT = 1.1
 BOTH_VERSIONS = pytest.mark.parametrize("version", [4, 6])
 PEACE_AND_ENGAGED = pytest.mark.parametrize("mode", ["auto", "always"])
 
@@ -164,8 +162,6 @@ def test_a_client_that_rebooted_can_use_its_port_again(rig: Rig) -> None:
     # A segment still in flight would draw a RST, and so tell the server of the reboot.
     wait_until(old.quiet, "the last ACKs")
     vanish(old.client)
-    # Within a second, and with numbers inside its window, an ACK may pass for the old connection's.
-    time.sleep(QUICKEST_REBOOT)
     service.connect(service.client(port=7000)).exchange()
 
 
