@@ -251,8 +251,11 @@ class Switch:
         return totals
 
     @contextmanager
-    def digests(self, name):
-        """Gives a function that waits for the fields of the next digest."""
+    def digests(self, name, service=None):
+        """Gives a function that waits for the fields of the next digest, or the service's next.
+
+        BMv2 begins with what it saw while no one listened.
+        """
         entry = {"digest_id": self.schema.digests[name], "config": {"max_list_size": 1}}
 
         def each_digest():
@@ -261,9 +264,11 @@ class Switch:
                 for data in digest.data if digest.digest_id == entry["digest_id"] else ():
                     yield tuple(int.from_bytes(member.bitstring) for member in data.struct.members)
 
+        while not self._messages.empty():  # What an earlier test left unread.
+            self._messages.get()
         self.write(p4r.Update(type=INSERT, entity={"digest_entry": entry}))
         try:
-            yield each_digest().__next__
+            yield (fields for fields in each_digest() if service in (None, fields[0])).__next__
         finally:
             self.write(p4r.Update(type=DELETE, entity={"digest_entry": entry}))
 
@@ -277,6 +282,10 @@ class Switch:
         else:
             self._send_on_unused(port, frame)
             port = OUTSIDE
+        return self.outputs(port)
+
+    def outputs(self, port):
+        """All that the last frame caused. Markers must start at its port, where its twin leaves."""
         return self._tidied(port, self._collect(port))
 
     def exchange_expecting(self, port, frame, expected):

@@ -66,11 +66,11 @@ class Site:
 
     @contextmanager
     def reports(self, digest):
-        """BMv2 sends one digest a packet, and begins with what it saw while no one listened."""
+        """BMv2 sends one digest a packet, and that of an unknown station would win."""
         vlan = 10 if self.place.tags else 0
         self.switch.insert("sources", (vlan, int.from_bytes(wire.CLIENT_MAC), OUTSIDE), "known")
-        with self.switch.digests(digest) as each:
-            yield (fields for fields in iter(each, None) if fields[0] == self.service).__next__
+        with self.switch.digests(digest, self.service) as next_report:
+            yield next_report
 
     def outcomes(self):
         return Counter(self.switch.counts(self.service)) - self._counted

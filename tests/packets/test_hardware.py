@@ -109,10 +109,9 @@ class TestOnBmv2:
     def test_a_proof_is_reported_as_the_entry_that_admits_it(self, model, dress, scope):
         place, service = protected(model, dress, scope=scope)
         syn = syn_of(place, host=5)
-        with model.digests("proof_t") as next_digest:
+        with model.digests("proof_t", service) as next_digest:
             assert not passes(model, answer_to(model, syn))
-            while (proof := next_digest())[0] != service:  # BMv2 begins with older ones.
-                pass
+            proof = next_digest()
         model.set_time(place.start + 60_000)
         assert not passes(model, syn)
         model.insert("whitelist", proof, "admit")

@@ -36,8 +36,6 @@ FRONT, BACK = "front", "back"
 GATE_MAC = "02:00:00:00:09:09"
 NOWHERE = 9
 LEASE, GRACE, ALIVE = 2000, 1000, 5000
-# From a group address, so that it is dropped and only its markers go round.
-NOTHING = bytes.fromhex("ffffffffffff 030000000009 88b5").ljust(60, b"\0")
 
 GATE_SYN = talks.SERVER_SYN.but(
     options=Late(lambda place: M(place.ethernet_mss)) + S + T(112, 0) + N + W(7)
@@ -65,7 +63,7 @@ class Scene:
         switch.insert("gate_ports", (THIRD,), "gate_port", 1)
         switch.insert("gates", (self.service,), "use_gate", 0, 0, 0, 0)
         self.use(FRONT)
-        with switch.digests("server_t") as next_digest:
+        with switch.digests("server_t", self.service) as next_digest:
             self.passes(SERVER_SYN_ACK.but(move=from_port(50000)))
             self.report = next_digest()
         self.key, self.hop = self.report[:3], self.report[6:]
@@ -116,7 +114,8 @@ class Scene:
         self.switch.send(*sent)
         while not (counted := Counter(self.switch.counts(self.service)) - before):
             assert time.monotonic() < deadline, "the frame was never counted"
-        got = self.switch.exchange(OUTSIDE, NOTHING)
+        # No marker can enter by the gate's wire, but every one leaves by it.
+        got = self.switch.outputs(OUTSIDE if sent[0] == THIRD else sent[0])
         shown = {port: [Ether(each).command() for each in frames] for port, frames in got.items()}
         assert got == {port: [frame] for port, frame in expected}, shown
         assert counted == {counter: 1}

@@ -109,7 +109,7 @@ def test_a_heavy_source_reports_the_last_window_once(watched):
     # BMv2 sends one digest for a packet, and that of an unknown station would win.
     station = 10 if watched.place.tags else 0, int(CLIENT_MAC.replace(":", ""), 16), OUTSIDE
     watched.switch.insert("sources", station, "known")
-    with watched.switch.digests("talker_t") as next_report:
+    with watched.switch.digests("talker_t", watched.service) as next_report:
         for window, packets in ((WINDOW, 5), (WINDOW + 1, LEAST), (WINDOW + 2, 1)):
             watched.swap(window)
             watched.send(LARGE, LEAST - 1, light)
