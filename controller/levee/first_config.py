@@ -1,8 +1,9 @@
 """The config file that `levee init` writes."""
 
-import json
 from itertools import count
 from pathlib import Path
+
+import tomlkit
 
 from levee.errors import LeveeError
 from levee.survey import Machine
@@ -73,4 +74,4 @@ def save(file: Path, text: str, replace: bool) -> Path | None:
 
 
 def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return tomlkit.item(value).as_string()

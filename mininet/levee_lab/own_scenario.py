@@ -77,7 +77,7 @@ def _site(site: Site, has_hop: bool, stage: Stage) -> Iterator[None]:
 
 def _setup(service: Table, stage: Stage) -> Setup:
     """Levee reads the service's keys as the file has them."""
-    tables = () if service.get("agent", False) is False else staging.with_agent(stage).tables
+    tables = {} if service.get("agent", False) is False else staging.with_agent(stage).tables
     return Setup([{**service, **stage.options.web_service()}], tables)
 
 

@@ -1,6 +1,5 @@
 """Runs the real `levee` command on the lab's switch."""
 
-import json
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,6 +7,8 @@ from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self, get_args
+
+import tomlkit
 
 from levee.config import Service
 from levee.control_client import ask
@@ -37,7 +38,7 @@ class Target(StrEnum):
 class Levee:
     """A context manager that is entered once `levee status` reports protection.
 
-    Each of `services` is one `[[service]]` table. `tables` are any others, with their headers.
+    Each of `services` is one `[[service]]` table. `tables` are any others, by name.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Levee:
         target: Target,
         services: Sequence[Table],
         work_dir: Path,
-        tables: Sequence[tuple[str, Table]] = (),
+        tables: Table | None = None,
     ) -> None:
         self.config = work_dir / "levee.toml"
         self.log = work_dir / "levee.log"
@@ -55,7 +56,7 @@ class Levee:
         self.bmv2: Bmv2Switch | None = None
         self._switch = switch
         self._services = services
-        self._tables = tables
+        self._tables = tables or {}
         self._cables: dict[str, Table] = {}
         self.interfaces = {"outside": OUTSIDE, "inside": INSIDE}
         self.invocation = (sys.executable, "-P", "-m", "levee", "-c", self.config)
@@ -92,14 +93,12 @@ class Levee:
 
     def configure(self, services: Sequence[Table]) -> None:
         """Writes the config file."""
-        tables: list[tuple[str, Table]] = [("", {"state_dir": str(self.state_dir)})]
-        if self.bmv2 is None:
-            tables.append(("[switch]", self.interfaces))
-        else:
+        switch: object = self.interfaces
+        if self.bmv2:
             remote = {"address": self.bmv2.address, "target": "bmv2", "outside": 1, "inside": 2}
-            tables.append(("[[switch]]", remote | ({"gate": self._cables} if self._cables else {})))
-        tables += [*self._tables, *(("[[service]]", service) for service in services)]
-        self.config.write_text("\n".join(_toml(*table) for table in tables).lstrip())
+            switch = [remote | ({"gate": self._cables} if self._cables else {})]
+        document = {"state_dir": str(self.state_dir), "switch": switch, **self._tables}
+        self.config.write_text(tomlkit.dumps(document | {"service": list(services)}))
 
     def launch(self) -> None:
         """Starts `levee run`, also after `kill`."""
@@ -163,17 +162,3 @@ def _service_in(status: Mapping[str, Any], name: str) -> dict[str, Any]:
         raise LabError(f"Levee does not protect: {'; '.join(status['problems'])}")
     services: list[dict[str, Any]] = status["services"]
     return next(service for service in services if service["name"] == name)
-
-
-def _toml(header: str, table: Table) -> str:
-    return "\n".join([header, *_pairs(table), ""])
-
-
-def _pairs(table: Table) -> list[str]:
-    # Strings, numbers, booleans and lists of them read the same in JSON and TOML.
-    return [
-        f"{key} = {{ {', '.join(_pairs(value))} }}"
-        if isinstance(value, Mapping)
-        else f"{key} = {json.dumps(value, ensure_ascii=False)}"
-        for key, value in table.items()
-    ]

@@ -65,7 +65,7 @@ class Setup:
     """Levee's config: its services, of which the first is reported on, and any other tables."""
 
     services: Sequence[Table]
-    tables: Sequence[tuple[str, Table]] = ()
+    tables: Table = field(default_factory=dict)
 
 
 def _web_site(stage: Stage) -> AbstractContextManager[object]:

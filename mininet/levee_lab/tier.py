@@ -21,13 +21,13 @@ def switching(tap: Host, state_dir: Path) -> Iterator[str]:
 
 
 @contextmanager
-def in_front(network: Network, work_dir: Path, size: int = SIZE) -> Iterator[tuple[str, Table]]:
+def in_front(network: Network, work_dir: Path, size: int = SIZE) -> Iterator[Table]:
     """Gives the config's table for it. The network must be `tapped`."""
     tap = network.taps["outside"]
     tap.ip("link delete bridge0")
     with switching(tap, work_dir / "tier") as address:
         switch = {"address": address, "target": "xdp", "outside": 1, "inside": 2}
-        yield "[offload]", {"size": size, "switch": switch}
+        yield {"offload": {"size": size, "switch": switch}}
 
 
 def totals(levee: Levee | None) -> dict[str, int]:

@@ -30,7 +30,7 @@ def test_a_flood_is_reported_and_nothing_is_touched(tmp_path):
         stack.enter_context(website.serving(network.server, tmp_path))
         agent = staging.enrol(network, tmp_path, None)
         stack.enter_context(staging.running_agent(network.server, agent))
-        levee = Levee(network.switch, Target.XDP, [WEB | DEFENCES], tmp_path, [staging.LINK])
+        levee = Levee(network.switch, Target.XDP, [WEB | DEFENCES], tmp_path, staging.LINK)
         stack.enter_context(levee)
         state = StateDir(levee.state_dir)
 

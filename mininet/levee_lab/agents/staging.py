@@ -27,7 +27,7 @@ COUNTED_FROM = ATTACK_AT + 2
 ROOMY_BACKLOG = 4096
 # The two ends of the management cable, which passes no port of the P4 switch.
 CONTROLLER, AGENT = "192.0.2.249", "192.0.2.250"
-LINK = ("[agents]", {"listen": CONTROLLER})
+LINK = {"agents": {"listen": CONTROLLER}}
 
 
 @contextmanager
@@ -85,7 +85,7 @@ def with_agent(stage: Stage, rules: Table | bool = True) -> Setup:
     log = stage.work_dir / "access.log"
     config = enrol(stage.network, stage.work_dir, log if log.exists() else None)
     stage.agent = stage.cleanup.enter_context(running_agent(stage.network.server, config))
-    return Setup([{**stage.options.web_service(), "agent": rules}], [LINK])
+    return Setup([{**stage.options.web_service(), "agent": rules}], LINK)
 
 
 def punished(state: Path) -> dict[str, float]:

@@ -57,7 +57,7 @@ def _watched(sites: Sites) -> Iterator[_Watched]:
         agent = own.enter_context(
             staging.running_agent(server, staging.enrol(network, folder, log))
         )
-        levee = Levee(network.switch, Target.XDP, [{**WEB, "agent": True}], folder, [staging.LINK])
+        levee = Levee(network.switch, Target.XDP, [{**WEB, "agent": True}], folder, staging.LINK)
         yield _Watched(server, nginx, agent, own.enter_context(levee), log)
 
 

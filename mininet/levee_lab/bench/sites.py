@@ -1,6 +1,5 @@
 """Lab networks to measure on. Each is built when a row first asks for it, and then shared."""
 
-import json
 import socket
 from collections import Counter
 from collections.abc import Sequence
@@ -59,13 +58,8 @@ class Site(Levee):
     ) -> None:
         super().__init__(network.switch, target, services, work_dir)
         self.network = network
-        self._settings = settings
-
-    def configure(self, services: Sequence[Table]) -> None:
-        super().configure(services)
-        if self._settings.pipeline and self.target is Target.XDP:
-            table = f"[switch]\npipeline = {json.dumps(str(self._settings.pipeline))}"
-            self.config.write_text(self.config.read_text().replace("[switch]", table))
+        if settings.pipeline:
+            self.interfaces["pipeline"] = str(settings.pipeline)
 
     def block(self, packed: Sequence[bytes]) -> None:
         """What `levee block` asks of the controller, without the parsing of text."""

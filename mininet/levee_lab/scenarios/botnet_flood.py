@@ -36,7 +36,7 @@ def _setup(stage: Stage) -> Setup:
     scale = SCALE[stage.options.target]
     floods = "block" if scale == 1 else {"action": "block", "floor": Floods().floor // scale}
     offload = stage.cleanup.enter_context(tier.in_front(stage.network, stage.work_dir))
-    return Setup([{**stage.options.web_service(), "floods": floods}], [offload])
+    return Setup([{**stage.options.web_service(), "floods": floods}], offload)
 
 
 class BotnetFlood:

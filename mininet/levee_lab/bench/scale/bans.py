@@ -11,6 +11,7 @@ from ipaddress import IPv4Address
 from typing import Any
 
 import psutil
+import tomlkit
 
 from levee.addresses import packing
 from levee.control_client import ask
@@ -41,12 +42,7 @@ def run(sites: Sites) -> Iterator[Result]:
         own.enter_context(site)
         site.kill()
         _start(site)
-        switch = offload[1]["switch"]
-        assert isinstance(switch, dict)
-        keys = "".join(f"{key} = {value!r}\n" for key, value in switch.items())
-        yield from growth_of_each(
-            "bans", _USUAL, partial(_measure, site, f"[offload.switch]\n{keys}")
-        )
+        yield from growth_of_each("bans", _USUAL, partial(_measure, site, tomlkit.dumps(offload)))
 
 
 def _measure(site: Site, offload: str, size: int) -> Costs:
