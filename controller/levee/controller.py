@@ -40,6 +40,8 @@ async def run(file: Path) -> None:
     sys.setswitchinterval(0.0005)
     # A full collection would otherwise walk all that was imported, while digests wait.
     gc.freeze()
+    # At the usual 700, collections take almost half the time of banning a botnet.
+    gc.set_threshold(10_000)
     await Controller(file, deployed).run()
 
 
