@@ -23,7 +23,7 @@ from levee.gate.methods.interface import Answer, Verdict
 from levee.gate.pacer import Pacer
 from levee.gate.probe_modes import Load
 from levee.gate.relief import Period, Relief
-from levee.gate.rules import path_pattern
+from levee.gate.rules import path_pattern, path_patterns
 from levee_lab import browser, yard
 
 NOW = 1_800_000_000
@@ -158,6 +158,16 @@ def test_no_return_address_leaves_the_site(pieces):
 def test_any_exempt_path_makes_a_pattern_on_one_line(text):
     assert not re.search(r"\s", path_pattern(f"/{text}"))
     re.compile(path_pattern(f"/{text}"))
+
+
+_PATHS = st.text("ab-|/* ", max_size=4).map("/".__add__)
+
+
+@given(st.lists(_PATHS, max_size=5), st.sampled_from([0, 300]), _PATHS)
+def test_joined_path_patterns_match_what_one_of_them_does(some, others, path):
+    paths = [*some[:2], *(f"/c-{number}" for number in range(others)), *some[2:]]
+    matches = any(re.search(path_pattern(each), path) for each in paths)
+    assert any(re.search(line, path) for line in path_patterns(paths)) == matches
 
 
 @given(st.text())

@@ -21,13 +21,15 @@ from levee_lab.waiting import wait_until
 PROXY, MONITOR = "198.51.100.200", "198.51.100.201"
 STRICT, BOUND = "192.0.2.11", "192.0.2.70"
 CLOSE, BROWSER = "Connection: close", "Accept: text/html"
+# More than fit on one line of a pattern file.
+MANY_PATHS = [f"/shop-{number}/*/stock" for number in range(1000)]
 WEB = {
     "difficulty": 4,
     "certificate": "cert.pem",
     "key": "key.pem",
     "proxies": PROXY,
     "exempt_addresses": MONITOR,
-    "exempt_paths": ["/feed.xml", "/api/", "/*.git", "/café menu"],
+    "exempt_paths": ["/feed.xml", "/api/", "/*.git", *MANY_PATHS, "/café menu"],
 }
 
 
@@ -325,6 +327,8 @@ def test_a_header_in_pieces_arrives_whole_and_an_unfinished_one_never(gate, orig
         ("/api/%2E%2e/search", 503),
         ("/api/..;/search", 503),
         ("/api/%252e%252e/search", 503),
+        ("/shop-999/7/stock", 200),
+        ("/shop-1000/7/stock", 503),
     ],
 )
 def test_exempt_paths(target, status):

@@ -4,6 +4,7 @@ A valid pass is tracked as sc0. Every rule costs each request, so pass holders l
 """
 
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum, auto
 from urllib.parse import quote
@@ -40,6 +41,7 @@ _ANSWER_SECONDS = 10
 _BODY_SECONDS = 60
 _LONGEST_ANSWER = 14_000
 """Just short of a full buffer, at which HAProxy stops waiting for the rest."""
+_PATTERN_LINE = 4000
 # A server may resolve these to a path that is not exempt.
 _SIDE_STEPS = r"(\.|%2e){2}|%2f|%5c|%25|%00|\x5c"
 # Stand-ins for what HAProxy fills in.
@@ -76,7 +78,13 @@ def path_pattern(pattern: str) -> str:
     """A path and all below it. `*` stands for any text within one segment."""
     spelt = quote(pattern.rstrip("/"), safe="/%*:@!$&'()+,;=")
     escaped = re.sub(r"[^\w/*]", lambda found: f"\\x{ord(found[0]):02x}", spelt)
-    return "^" + re.sub(r"\*+", "[^/]*", escaped) + "(/|$)"
+    return "^" + re.sub(r"\*+", "[^/]*", escaped) + "(?:/|$)"
+
+
+def path_patterns(paths: Iterable[str]) -> list[str]:
+    """HAProxy tries one line after another, so each line holds as many as it safely can."""
+    lines = textwrap.wrap(" ".join(map(path_pattern, paths)), _PATTERN_LINE, break_long_words=False)
+    return [line.replace(" ", "|") for line in lines]
 
 
 def listed(items: Iterable[object], share: Share) -> str:
@@ -153,7 +161,7 @@ class Rules:
         yield f"acl guarded date,sub({Variable.UNTIL.of(self._number)}) lt 0"
         yield f"acl own_path path_beg {pages.PREFIX}"
         for name, paths in (("exempt_path", gate.exempt_paths), ("usual_path", _USUAL_PATHS)):
-            yield f"acl {name} path_reg {listed(map(path_pattern, paths), self._share)}"
+            yield f"acl {name} path_reg {listed(path_patterns(paths), self._share)}"
         yield f"acl side_step path_reg -i '{_SIDE_STEPS}'"
         yield f"acl exempt_client {self._client} -m ip {listed(gate.exempt_addresses, self._share)}"
         yield "acl reads method GET HEAD"
