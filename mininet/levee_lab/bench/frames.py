@@ -36,6 +36,8 @@ SYN_LAYOUTS = {
 }
 STAMPS = Layout("0101 080a")
 NO_OPTIONS = Layout("")
+# No stack sends this: no option is aligned, and as many follow as fit.
+CLUTTERED = Layout("01 020405b4 0402 030307 080a", "fd02" * 10)
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,7 @@ class Segments:
     from_server: bool = False
     tags: int = 0
     payload: bytes = b""
+    sacked: tuple[Numbers | int, ...] = ()  # the edges of SACK blocks
 
     def frames(self) -> Bytes:
         order = -1 if self.from_server else 1
@@ -97,6 +100,7 @@ class Segments:
 
     def _tcp(self, order: int) -> Bytes:
         stamps = (big_endian(self.stamp), big_endian(self.echo)) if self.layout.has_stamps else ()
+        sack = bytes([1, 1, 5, 2 + 4 * len(self.sacked)]) if self.sacked else b""
         header = _join(
             *(big_endian(self.clients.ports, 2), self.server_port.to_bytes(2))[::order],
             big_endian(self.seq),
@@ -105,6 +109,8 @@ class Segments:
             bytes.fromhex(self.layout.before),
             *stamps,
             bytes.fromhex(self.layout.after),
+            sack,
+            *map(big_endian, self.sacked),
         )
         header[:, 12] = header.shape[1] // 4 << 4
         return _join(header, self.payload)
@@ -137,7 +143,8 @@ class Parsed:
         self.destination = _join(self._addresses[:, width:], self._tcp[:, 2:4])
         self.seq, self.ack = self._word(4), self._word(8)
         self.flags = self._tcp[:, 13]
-        self.payload = self._tcp[:, first[tcp + 12] >> 4 << 2 :]
+        body = first[tcp + 12] >> 4 << 2
+        self.options, self.payload = self._tcp[:, 20:body], self._tcp[:, body:]
 
     def checksums_hold(self) -> bool:
         wrong = _checksum(_join(self._addresses, self._tcp), _TCP + self._tcp.shape[1])

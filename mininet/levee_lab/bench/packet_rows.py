@@ -10,7 +10,7 @@ from levee_lab import website
 from levee_lab.bench import addresses, frames, harness, peers, xdp_filter
 from levee_lab.bench.addresses import MANY_PREFIXES, PREFIXES
 from levee_lab.bench.feeder import Feeder
-from levee_lab.bench.frames import ACK, Bytes, Clients, Segments
+from levee_lab.bench.frames import ACK, SYN, Bytes, Clients, Segments
 from levee_lab.bench.harness import ANSWERED, FRAMES_A_ROUND, Audit, Expected, Trial
 from levee_lab.bench.kernel import Verdict
 from levee_lab.bench.results import (
@@ -91,6 +91,16 @@ def blocked_million(sites: Sites) -> Iterator[Result]:
 
 def spliced(sites: Sites) -> Iterator[Result]:
     yield from _in_floors(sites, live_splices(sites.usual).trials(sites.usual), at_most(2))
+
+
+def unusual(sites: Sites) -> Iterator[Result]:
+    """Packets that no fast path takes."""
+    site, senders = sites.usual, addresses.senders()
+    syns = Segments(senders, website.PORT, SYN, frames.CLUTTERED, senders.seqs, 0, senders.stamps)
+    trials = [live_splices(site).sack_trial(site)]
+    engage(site)
+    trials.append(site.trial("SYN with 40 bytes of unaligned options", syns.frames(), ANSWERED))
+    yield from _in_floors(sites, trials, None)
 
 
 def defended(sites: Sites) -> Iterator[Result]:

@@ -38,6 +38,7 @@ ROWS: dict[str, Callable[[Sites], Iterator[Result | Gap]]] = {
     "forged-ack": packet_rows.forged_ack,
     "blocked": packet_rows.blocked,
     "spliced": packet_rows.spliced,
+    "unusual": packet_rows.unusual,
     "defended": packet_rows.defended,
     "cores": packet_rows.cores,
     "strategies": packet_rows.strategies,

@@ -76,6 +76,13 @@ class Splices:
             _checked(site, "Spliced segment, client to server", up, up_as_seen, OUTSIDE),
         ]
 
+    def sack_trial(self, site: Site) -> Trial:
+        """All clients report one block, since the feeder can vary only a few words."""
+        sent = replace(self._from_client(b""), sacked=(1000, 2000))
+        edges = tuple(self.server_seqs - self.cookies + edge for edge in sent.sacked)
+        seen = replace(sent, ack=self.server_seqs + 1, echo=self.server_stamps, sacked=edges)
+        return _checked(site, "Spliced ACK with a SACK block", sent, seen, OUTSIDE)
+
     def _from_client(self, payload: bytes) -> Segments:
         clients = self.clients
         numbers = (clients.seqs + 1, self.cookies + 1 + len(payload))
@@ -127,4 +134,4 @@ def _names(segments: Parsed) -> list[bytes]:
 
 
 def _translated_fields(segments: Parsed) -> Numbers:
-    return np.column_stack([segments.seq, segments.ack, *segments.stamps()])
+    return np.column_stack([segments.seq, segments.ack, segments.options])
