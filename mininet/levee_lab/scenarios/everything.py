@@ -29,6 +29,8 @@ ATTACK_AT = 3.0
 SCHEDULE = Schedule(seconds=10, per_second=25, crowd=50, crowd_from=ATTACK_AT)
 DEFENCES = {"floods": True, "gate": True, "admission": True, "agent": True}
 
+# The floods would otherwise keep some slow connections out, and the rest might not fill the pool.
+_SLOW_LEAD = 0.1
 _RECOVERY_SECONDS = 25
 _POLL_SECONDS = 0.2
 _NEWCOMERS = Schedule(seconds=0.4)
@@ -40,9 +42,9 @@ class Onslaught(Mix):
     def __init__(self, stage: Stage, scale: float) -> None:
         bots = round(BOTS * scale)
         waves = [
-            Wave(Kind.SYN_FLOOD, round(SYNS_PER_SECOND * scale)),
-            Wave(Kind.BOTNET_FLOOD, round(DATAGRAMS_PER_SECOND * scale)),
-            Wave(Kind.HTTP_BOTS, bots * REQUESTS_PER_BOT, bots=bots),
+            Wave(Kind.SYN_FLOOD, round(SYNS_PER_SECOND * scale), _SLOW_LEAD),
+            Wave(Kind.BOTNET_FLOOD, round(DATAGRAMS_PER_SECOND * scale), _SLOW_LEAD),
+            Wave(Kind.HTTP_BOTS, bots * REQUESTS_PER_BOT, _SLOW_LEAD, bots=bots),
             Wave(Kind.SLOW_CONNECTIONS, SLOW_CONNECTIONS),
         ]
         super().__init__(stage, waves)
