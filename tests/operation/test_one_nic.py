@@ -58,6 +58,7 @@ class Site:
         ssh = self.cleanup.enter_context(
             self.network.client.running("timeout", 300, *command, stdin=subprocess.PIPE)
         )
+        self.cleanup.callback(ssh.wait)  # Or `timeout` is killed before it has ended ssh.
         self.cleanup.callback(ssh.terminate)
 
         def run(line):
